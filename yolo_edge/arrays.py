@@ -1,0 +1,10 @@
+"""Names for the array types that pass between modules."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.intp]
+Pixels: TypeAlias = NDArray[np.uint8]

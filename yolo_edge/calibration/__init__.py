@@ -1,0 +1,1 @@
+"""INT8 quantisation of an ONNX graph, and the guard on its accuracy."""

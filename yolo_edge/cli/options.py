@@ -1,0 +1,84 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_PATH = click.Path(exists=True, path_type=Path)
+OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text)):
+        raise click.BadParameter(f"expected N or WxH, such as 416 or 416x256, but got {text!r}.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _parse_names(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, ...] | None:
+    if text is None:
+        return None
+    if not (names := tuple(name for part in text.split(",") if (name := part.strip()))):
+        raise click.BadParameter("expected class names, such as person,car.")
+    return names
+
+
+def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+size_option = click.option(
+    "--size", metavar="N|WxH", callback=_parse_size, help="The network's input size in pixels."
+)
+classes_option = click.option(
+    "--classes", metavar="A,B", callback=_parse_names, help="Keep only these classes."
+)
+
+
+def model_options(command: Command) -> Command:
+    """MODEL, --cfg, --names and --resize: the like-named arguments of `Detector`."""
+    return _together(
+        click.argument("model", required=False, type=click.Path(path_type=Path)),
+        click.option("--cfg", type=EXISTING_FILE, help="The cfg, if not beside the weights."),
+        click.option("--names", type=EXISTING_FILE, help="Class names, one a line."),
+        click.option(
+            "--resize",
+            type=click.Choice(["stretch", "letterbox"]),
+            help="How frames are fitted to the input.  [default: as the model says]",
+        ),
+    )(command)
+
+
+def detection_options(conf: float = 0.25) -> Callable[[Command], Command]:
+    """--conf, --iou, --max-det and --backend: the like-named arguments of `Detector`."""
+    share = click.FloatRange(0, 1)
+    return _together(
+        click.option(
+            "--conf", type=share, default=conf, show_default=True, help="Keep scores over this."
+        ),
+        click.option(
+            "--iou", type=share, default=0.45, show_default=True, help="The overlap limit of NMS."
+        ),
+        click.option(
+            "--max-det", type=int, default=300, show_default=True, help="Most boxes a frame."
+        ),
+        click.option(
+            "--backend",
+            type=click.Choice(["auto", "tensorrt", "torch", "cpu"]),
+            default="auto",
+            show_default=True,
+            help="auto is TensorRT where there is a GPU, else the CPU.",
+        ),
+    )

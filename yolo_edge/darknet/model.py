@@ -1,0 +1,121 @@
+"""A network in Darknet's terms: its cfg, its weights and its description."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import structs
+
+from yolo_edge.darknet.cfg import parse_cfg
+from yolo_edge.darknet.layers import Graph, Yolo
+from yolo_edge.darknet.weights import Weights, read_weights
+from yolo_edge.description import Description, Head, InputSpec, Resize
+from yolo_edge.errors import YoloEdgeError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DarknetModel:
+    """The description's input size overrides the cfg's. Errors in the cfg name `origin`."""
+
+    cfg: str
+    weights: Weights
+    description: Description
+    origin: str = "cfg"
+
+    @cached_property
+    def graph(self) -> Graph:
+        spec = self.description.input
+        return parse_cfg(self.cfg, self.origin, (spec.width, spec.height))
+
+    def with_input(self, size: tuple[int, int] | None, resize: Resize | None) -> "DarknetModel":
+        """The same network on another (width, height), or fitted to it in another way."""
+        spec = self.description.input
+        width, height = size or (spec.width, spec.height)
+        description = structs.replace(
+            self.description,
+            input=structs.replace(spec, width=width, height=height, resize=resize or spec.resize),
+            heads=_heads(parse_cfg(self.cfg, self.origin, (width, height))),
+        )
+        return replace(self, description=description)
+
+
+def describe(graph: Graph, names: tuple[str, ...]) -> Description:
+    """What Darknet would do with this graph. As there, the last head decides the kind of NMS."""
+    resize: Resize = "letterbox" if graph.letterbox else "stretch"
+    spec = InputSpec(graph.input.width, graph.input.height, resize)
+    last = graph.layers[graph.outputs[-1]]
+    if not isinstance(last, Yolo):
+        return Description(spec, (), names)
+    return Description(spec, _heads(graph), names, nms_kind=last.nms_kind, nms_beta=last.nms_beta)
+
+
+def _heads(graph: Graph) -> tuple[Head, ...]:
+    return tuple(
+        Head(f"yolo{index}", *layer.shape[1:], layer.anchors, layer.centre_gain, layer.size_coding)
+        for index, layer in enumerate(graph.layers)
+        if isinstance(layer, Yolo)
+    )
+
+
+def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = None) -> DarknetModel:
+    """Reads a .weights file. The cfg and the names, where not given, are found beside it."""
+    cfg = cfg or find_cfg(weights)
+    text = read_text(cfg)
+    graph = parse_cfg(text, str(cfg))
+    last = graph.layers[graph.outputs[-1]]
+    classes = last.classes if isinstance(last, Yolo) else last.shape.channels
+    tensors = read_weights(weights, graph)
+    description = describe(graph, _class_names(names, [weights, cfg], classes))
+    return DarknetModel(text, tensors, description, str(cfg))
+
+
+def find_cfg(weights: Path) -> Path:
+    """NAME.cfg for NAME.weights, or for Darknet's NAME_best.weights, NAME_1000.weights etc."""
+    for stem in (weights.stem, weights.stem.rpartition("_")[0]):
+        if stem and (cfg := weights.with_name(f"{stem}.cfg")).is_file():
+            return cfg
+    raise YoloEdgeError(f"There is no {weights.stem}.cfg beside {weights}. Name it with --cfg.")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    return tuple(name for line in read_text(path).splitlines() if (name := line.strip()))
+
+
+def _class_names(path: Path | None, beside: list[Path], classes: int) -> tuple[str, ...]:
+    own = (file.with_suffix(".names") for file in beside)
+    if path := path or next((file for file in own if file.is_file()), None):
+        names = read_names(path)
+        if len(names) != classes:
+            raise YoloEdgeError(
+                f"{path} lists {len(names)} names, but the cfg has {classes} classes."
+            )
+        return names
+    nearby = {
+        file: read_names(file)
+        for near in beside
+        for file in sorted(near.parent.glob("[!.]*.names"))
+    }
+    fitting = {names: file for file, names in nearby.items() if len(names) == classes}
+    if len(fitting) > 1:
+        listed = " and ".join(map(str, fitting.values()))
+        raise YoloEdgeError(f"{listed} each list {classes} names. Choose one with --names.")
+    if not fitting:
+        others = "".join(f" {file} lists {len(names)}." for file, names in nearby.items())
+        log.warning(
+            "No .names file beside %s lists %d names, so classes go by number.%s "
+            "Name one with --names.",
+            beside[0],
+            classes,
+            others,
+        )
+    return next(iter(fitting), tuple(map(str, range(classes))))

@@ -1,0 +1,103 @@
+"""What a model says about itself, so that training, calibration and the runtimes agree."""
+
+from typing import Annotated, Literal, TypeAlias, TypeVar
+
+import msgspec
+
+from yolo_edge.errors import YoloEdgeError
+
+FORMAT_VERSION = 1
+
+Resize: TypeAlias = Literal["stretch", "letterbox"]
+Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
+Count: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class InputSpec(msgspec.Struct, frozen=True):
+    """How a frame becomes the network's float32 (batch, 3, height, width) input."""
+
+    width: Count
+    height: Count
+    resize: Resize = "stretch"
+    color: Literal["rgb", "bgr"] = "rgb"
+    scale: float = 1 / 255
+    pad: Annotated[int, msgspec.Meta(ge=0, le=255)] = 128
+
+
+class Head(msgspec.Struct, frozen=True):
+    """One output of raw logits, shaped (batch, anchors * (5 + classes), rows, columns).
+
+    Each anchor's channels are tx, ty, tw, th, objectness, then the classes. With s = centre_gain,
+    cx = (column + s * sigmoid(tx) - (s - 1) / 2) * input width / columns. The width is
+    anchor * exp(tw), or anchor * (2 * sigmoid(tw)) ** 2 where size_coding is "squared".
+    Anchors are (width, height) in input pixels.
+    """
+
+    output: str
+    rows: Count
+    columns: Count
+    anchors: tuple[tuple[float, float], ...]
+    centre_gain: float = 1.0
+    size_coding: Literal["exp", "squared"] = "exp"
+
+
+class Description(msgspec.Struct, frozen=True):
+    """A detector's input, heads and scoring. A classifier has no heads.
+
+    A score is sigmoid(objectness) times the class activation. With nms_kind "diou", the overlap
+    that NMS tests is IoU - (centre distance ** 2 / enclosing diagonal ** 2) ** nms_beta.
+    """
+
+    input: InputSpec
+    heads: tuple[Head, ...]
+    names: tuple[str, ...]
+    class_activation: Literal["sigmoid", "softmax"] = "sigmoid"
+    nms_kind: Literal["iou", "diou"] = "iou"
+    nms_beta: float = 0.6
+    version: int = FORMAT_VERSION
+
+    def class_ids(self, wanted: tuple[str, ...]) -> tuple[int, ...]:
+        """The ids of the classes that `wanted` gives by name or by number."""
+        known = {str(index): index for index in range(len(self.names))}
+        known |= {name: index for index, name in enumerate(self.names)}
+        if unknown := [name for name in wanted if name not in known]:
+            raise YoloEdgeError(
+                f"The model has no class {unknown[0]!r}. Its classes: {', '.join(self.names)}."
+            )
+        return tuple(sorted({known[name] for name in wanted}))
+
+
+class BuildOptions(msgspec.Struct, frozen=True):
+    """How an exported model asks for its engine to be built, on whichever device it lands."""
+
+    precision: Precision = "fp16"
+    max_batch: Count = 1
+    dla_core: int | None = None
+    # Nodes whose values would overflow FP16, and so must be computed in FP32.
+    fp32_nodes: tuple[str, ...] = ()
+    version: int = FORMAT_VERSION
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+Stored = TypeVar("Stored", bound=msgspec.Struct)
+
+
+def encode(stored: msgspec.Struct) -> str:
+    return msgspec.json.encode(stored).decode()
+
+
+def decode(text: str, kind: type[Stored], origin: object) -> Stored:
+    """Reads what `encode` wrote. `origin` is the file to name in an error."""
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).version
+        if version > FORMAT_VERSION:
+            raise YoloEdgeError(
+                f"{origin} has format version {version}, and this yolo-edge reads up to "
+                f"{FORMAT_VERSION}. Upgrade yolo-edge."
+            )
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise YoloEdgeError(f"{origin} has damaged metadata: {error}.") from error

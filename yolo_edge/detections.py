@@ -1,0 +1,52 @@
+"""What a detector finds in one frame, and the settings that decide what is kept."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_edge.arrays import Floats
+from yolo_edge.errors import YoloEdgeError
+
+# NMS sees at most this many (box, class) pairs a frame: those with the best scores.
+MAX_CANDIDATES = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Boxes as (x1, y1, x2, y2) in source pixels, best score first."""
+
+    xyxy: Floats
+    confidence: Floats
+    class_id: NDArray[np.int32]
+
+    def __post_init__(self) -> None:
+        count = len(self.confidence)
+        shapes = (self.xyxy.shape, self.confidence.shape, self.class_id.shape)
+        if shapes != ((count, 4), (count,), (count,)):
+            raise ValueError(f"Expected shapes (n, 4), (n,) and (n,), but got {shapes}.")
+
+    def __len__(self) -> int:
+        return len(self.confidence)
+
+    def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Detections":
+        return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows])
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """A box is kept for every class in `class_ids` (None: all) whose score is over `conf`."""
+
+    conf: float = 0.25
+    iou: float = 0.45
+    max_det: int = 300
+    class_ids: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("conf", self.conf), ("iou", self.iou)):
+            if not 0 <= value <= 1:
+                raise YoloEdgeError(f"{name} must be from 0 to 1, but is {value}.")
+        if not 1 <= self.max_det <= MAX_CANDIDATES:
+            raise YoloEdgeError(
+                f"max_det must be from 1 to {MAX_CANDIDATES}, but is {self.max_det}."
+            )

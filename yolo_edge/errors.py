@@ -1,0 +1,9 @@
+"""The errors that a user can act on."""
+
+
+class YoloEdgeError(Exception):
+    """A problem with a known cause. The command line prints its message, with no traceback."""
+
+
+class GpuError(YoloEdgeError):
+    """The GPU failed while running, and this process can no longer rely on it."""

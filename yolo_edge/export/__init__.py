@@ -1,0 +1,1 @@
+"""Writing ONNX, rewriting its graph, and building TensorRT engines."""

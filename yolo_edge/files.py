@@ -1,0 +1,43 @@
+"""Where results go, and writing them so that a crash leaves the old file whole."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from uuid import uuid4
+
+from platformdirs import user_cache_path
+
+RUNS = Path("runs")
+
+
+def cache_folder(kind: str) -> Path:
+    """The folder for one kind of rebuildable file. YOLO_EDGE_CACHE moves the whole cache."""
+    folder = Path(os.environ.get("YOLO_EDGE_CACHE") or user_cache_path("yolo-edge")) / kind
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def unused_run_folder(name: str) -> Path:
+    """runs/NAME, or runs/NAME-2 and so on where that is taken. The folder is not made."""
+    folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which becomes `path` in one step if the block ends without error."""
+    scratch = path.with_name(f".{path.name}.{uuid4().hex}.tmp")
+    try:
+        yield scratch
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)

@@ -1,0 +1,1 @@
+"""Runs a described ONNX model, or its engine, on frames."""

@@ -1,0 +1,51 @@
+"""The CPU backend, on ONNX Runtime."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from yolo_edge.detections import Detections, Thresholds
+from yolo_edge.frames import Frame
+from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
+from yolo_edge.runtime.postprocess import postprocess
+from yolo_edge.runtime.preprocess import preprocess
+
+
+def cpu_session(proto: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    """A session that computes exactly what the graph defines, Q/DQ nodes included."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    # The fused INT8 kernels saturate on x86 without VNNI, and round biases that TensorRT keeps.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    # Threads that spin between frames take the cores that decoding needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(
+        proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+
+
+class CpuBackend:
+    name = "cpu"
+    # A batch is no quicker on a CPU, and would only delay its first frame.
+    max_batch = 1
+
+    def __init__(self, model: OnnxModel, thresholds: Thresholds) -> None:
+        self._description = model.description
+        self._thresholds = thresholds
+        self._session = cpu_session(model.proto)
+        self._outputs = [head.output for head in model.description.heads]
+        spec = model.description.input
+        self._input = np.empty((1, 3, spec.height, spec.width), np.float32)
+
+    def detect(self, frames: Sequence[Frame]) -> list[Detections]:
+        return [self._detect_one(frame) for frame in frames]
+
+    def _detect_one(self, frame: Frame) -> Detections:
+        place = preprocess(frame, self._description.input, self._input[0])
+        heads = self._session.run(self._outputs, {INPUT_NAME: self._input})
+        return postprocess([head[0] for head in heads], self._description, self._thresholds, place)
+
+    def close(self) -> None:
+        del self._session

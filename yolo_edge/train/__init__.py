@@ -1,0 +1,1 @@
+"""Training in PyTorch: recipes, augmentation, losses and the loop."""
