@@ -7,3 +7,7 @@ class YoloEdgeError(Exception):
 
 class GpuError(YoloEdgeError):
     """The GPU failed while running, and this process can no longer rely on it."""
+
+
+class EngineLoadError(YoloEdgeError):
+    """An engine file is damaged or was built elsewhere. Building it again may help."""

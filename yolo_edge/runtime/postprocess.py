@@ -36,7 +36,8 @@ def postprocess(
 
 
 def sigmoid(logits: Floats) -> Floats:
-    return np.reciprocal(1 + np.exp(-logits))
+    squashed: Floats = np.reciprocal(1 + np.exp(-logits))
+    return squashed
 
 
 def class_scores(logits: Floats, description: Description) -> Floats:
