@@ -1,0 +1,152 @@
+"""Turns the labels that a reader found into checked samples. All formats get the same repairs."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from yolo_edge.datasets.dataset import MAX_CLASSES, Dataset, Sample
+from yolo_edge.datasets.problems import Outcome, Place, Problem
+from yolo_edge.errors import YoloEdgeError
+
+Box = tuple[float, float, float, float]
+_ROUNDING = 0.01  # pixels
+
+
+class Label(NamedTuple):
+    place: Place
+    class_id: int
+    box: Box
+    crowd: bool = False
+    difficult: bool = False
+
+
+class Picture(NamedTuple):
+    """An image's upright size, and the EXIF orientation that makes it so."""
+
+    path: Path
+    width: int
+    height: int
+    orientation: int
+
+
+@dataclass
+class Builder:
+    path: Path
+    splits: dict[str, list[Sample]] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    def note(self, place: Place, outcome: Outcome, kind: str, detail: object = "") -> None:
+        self.problems.append(Problem(place, outcome, kind, f"{detail!s:.100}"))
+
+    def open(self, image: Path) -> Picture | None:
+        """Reads only the header. An image that cannot be read is noted."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                with Image.open(image) as opened:
+                    # The base class's method, because a PNG's own would decode every pixel.
+                    exif = Image.Image.getexif(opened)
+                    orientation, (width, height) = exif.get(ExifTags.Base.Orientation), opened.size
+        except Image.DecompressionBombError as error:
+            self.note(Place(image), "skipped", "the image is too large", error)
+        except (OSError, ValueError, SyntaxError):
+            self.note(Place(image), "skipped", "the image is damaged, or is not an image")
+        else:
+            if orientation in (5, 6, 7, 8):
+                return Picture(image, height, width, orientation)
+            return Picture(image, width, height, 1)
+        return None
+
+    def fit(
+        self, labels: list[Label], stated: tuple[float, float], picture: Picture, place: Place
+    ) -> list[Label]:
+        """Moves labels onto the image, where their file states another (width, height)."""
+        size = (picture.width, picture.height)
+        if stated == size:
+            return labels
+        detail = f"{stated[0]:g} x {stated[1]:g}, but the image is {size[0]} x {size[1]}"
+        if stated == size[::-1] and picture.orientation != 1:
+            self.note(place, "repaired", "labels ignore the EXIF rotation, and were turned", detail)
+            return [label._replace(box=_upright(label.box, picture)) for label in labels]
+        if min(stated) > 0 and _overflow(labels, size) and not _overflow(labels, stated):
+            self.note(place, "repaired", "labels are for a larger image, and were scaled", detail)
+            gains = (size[0] / stated[0], size[1] / stated[1])
+            return [label._replace(box=scaled(label.box, *gains)) for label in labels]
+        self.note(place, "repaired", "the stated size is wrong, so the image's is used", detail)
+        return labels
+
+    def add(self, split: str, picture: Picture, labels: Sequence[Label]) -> None:
+        kept: dict[tuple[int, Box], Label] = {}
+        for label in labels:
+            if (box := self._checked_box(label, picture)) is None:
+                continue
+            if kept.setdefault((label.class_id, box), label) is not label:
+                self.note(label.place, "repaired", "a repeated label was dropped")
+        sample = Sample(
+            picture.path,
+            picture.width,
+            picture.height,
+            np.array([box for _, box in kept], np.float32).reshape(-1, 4),
+            np.array([label.class_id for label in kept.values()], np.int32),
+            np.array([label.crowd for label in kept.values()], bool),
+            np.array([label.difficult for label in kept.values()], bool),
+        )
+        self.splits.setdefault(split, []).append(sample)
+
+    def add_unlabelled(self, split: str, image: Path) -> None:
+        if picture := self.open(image):
+            self.note(Place(image), "repaired", "an image with no label file counts as empty")
+            self.add(split, picture, ())
+
+    def finish(self, format_name: str, names: Sequence[str]) -> Dataset:
+        if not self.splits:
+            cause = f" {self.problems[0]}." if self.problems else ""
+            raise YoloEdgeError(f"{self.path} gives no usable image.{cause}")
+        if len(names) > MAX_CLASSES:
+            raise YoloEdgeError(
+                f"{self.path} has {len(names):,} classes, and the limit is {MAX_CLASSES:,}."
+            )
+        splits = dict(sorted(self.splits.items(), key=lambda split: split[0] != "train"))
+        return Dataset(self.path, format_name, tuple(names), splits, self.problems)
+
+    def _checked_box(self, label: Label, picture: Picture) -> Box | None:
+        x1, y1, x2, y2 = label.box
+        if not all(map(math.isfinite, label.box)):
+            self.note(label.place, "skipped", "a coordinate is missing or not a number")
+            return None
+        if x1 > x2 or y1 > y2:
+            self.note(label.place, "repaired", "swapped corners were put in order")
+            (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
+        box = (max(x1, 0), max(y1, 0), min(x2, picture.width), min(y2, picture.height))
+        if min(box[2] - box[0], box[3] - box[1]) < _ROUNDING:
+            flat = min(x2 - x1, y2 - y1) < _ROUNDING
+            kind = "the box has no area" if flat else "the box lies outside the image"
+            self.note(label.place, "skipped", kind, f"{x1:g}, {y1:g}, {x2:g}, {y2:g}")
+            return None
+        if math.dist(box, (x1, y1, x2, y2)) > _ROUNDING:
+            self.note(label.place, "repaired", "a box past the image's edge was clipped")
+        return box
+
+
+def scaled(box: Box, across: float, down: float) -> Box:
+    return box[0] * across, box[1] * down, box[2] * across, box[3] * down
+
+
+def _overflow(labels: list[Label], size: tuple[float, float]) -> bool:
+    return any(box[2] > 1.05 * size[0] or box[3] > 1.05 * size[1] for _, _, box, *_ in labels)
+
+
+def _upright(box: Box, picture: Picture) -> Box:
+    """Orientations 5 to 8 are a transposition, and then no, one or both mirrorings."""
+    y1, x1, y2, x2 = box
+    if picture.orientation in (6, 7):
+        x1, x2 = picture.width - x2, picture.width - x1
+    if picture.orientation in (7, 8):
+        y1, y2 = picture.height - y2, picture.height - y1
+    return x1, y1, x2, y2

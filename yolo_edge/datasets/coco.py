@@ -1,0 +1,141 @@
+"""COCO's JSON: one file a split."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from yolo_edge.datasets.builder import Builder, Label
+from yolo_edge.datasets.dataset import Dataset, split_in
+from yolo_edge.datasets.locating import IMAGE_FOLDERS, as_posix, image_index, locate
+from yolo_edge.datasets.problems import Place
+from yolo_edge.datasets.text import read_text
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.images import is_image
+
+Id = int | float | str
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    id: Id | None = None
+    bbox: tuple[float | None, ...] | None = None
+    iscrowd: bool | None = None
+
+
+class _Category(msgspec.Struct):
+    id: Id
+    name: str
+    supercategory: str | None = None
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation] = []
+
+
+def is_coco(file: Path) -> bool:
+    """Tells annotations from other JSON, such as a run's settings or COCO's captions."""
+    if file.name.startswith(("captions_", "person_keypoints_", "stuff_", "panoptic_")):
+        return False
+    content = file.read_bytes()
+    return b'"images"' in content and b'"annotations"' in content
+
+
+def read_coco(path: Path, files: Sequence[Path]) -> Dataset:
+    builder = Builder(path)
+    parsed = {file: _parse(file) for file in files}
+    names = _class_names(list(parsed.values()))
+    for file, content in parsed.items():
+        _read_split(builder, file, content, names)
+    return builder.finish("COCO", names)
+
+
+def _parse(file: Path) -> _File:
+    try:
+        return msgspec.json.decode(read_text(file), type=_File, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise YoloEdgeError(f"{file} is not valid COCO JSON: {error}.") from error
+
+
+def _key(identifier: Id) -> str:
+    """7, 7.0 and "7" are the same id."""
+    return str(identifier).removesuffix(".0")
+
+
+def _class_names(files: list[_File]) -> list[str]:
+    """In the order of their ids, without the unused parent category that Roboflow adds."""
+    names: dict[str, None] = {}
+    for content in files:
+        used = {_key(annotation.category_id) for annotation in content.annotations}
+        parents = {c.supercategory for c in content.categories if c.supercategory != c.name}
+        for category in sorted(content.categories, key=lambda c: _key(c.id).zfill(20)):
+            if _key(category.id) in used or category.name not in parents:
+                names[category.name.strip()] = None
+    return list(names)
+
+
+def _read_split(builder: Builder, file: Path, content: _File, names: list[str]) -> None:
+    split = split_in(file.stem, file.parent.name)
+    labels = _labels(builder, file, content, names)
+    folders = [file.parent, file.parent.parent]
+    folders += [folder / name for folder in folders for name in IMAGE_FOLDERS]
+    own = (file.stem.removeprefix("instances_"), split, split.replace("val", "valid"))
+    bases = [*(folder / name for name in own for folder in folders), *folders]
+    bases = [base for base in dict.fromkeys(bases) if base.is_dir()]
+    index = image_index(builder.path if builder.path.is_dir() else file.parent)
+
+    def find(written: str) -> Path | None:
+        name = as_posix(written)
+        if (exact := locate(written, bases)) and is_image(exact):
+            return exact
+        return index.closest(name.stem, (*name.parts, *own))
+
+    found = [(image, find(image.file_name)) for image in content.images]
+    if found and not any(path for _, path in found):
+        builder.note(Place(file), "skipped", "none of its images is found", found[0][0].file_name)
+        return
+    for image, path in found:
+        place = Place(file, f"image {image.id}")
+        if path is None:
+            builder.note(place, "skipped", "the image is not found", image.file_name)
+        elif picture := builder.open(path):
+            stated = (image.width or picture.width, image.height or picture.height)
+            builder.add(split, picture, builder.fit(labels[_key(image.id)], stated, picture, place))
+
+
+def _labels(
+    builder: Builder, file: Path, content: _File, names: list[str]
+) -> dict[str, list[Label]]:
+    class_of = {name: index for index, name in enumerate(names)}
+    classes = {_key(c.id): class_of.get(c.name.strip()) for c in content.categories}
+    images: set[str] = set()
+    for image in content.images:
+        if _key(image.id) in images:
+            builder.note(Place(file, f"image {image.id}"), "error", "two images share this id")
+        images.add(_key(image.id))
+    labels: dict[str, list[Label]] = defaultdict(list)
+    for number, entry in enumerate(content.annotations, 1):
+        place = Place(file, f"annotation {number if entry.id is None else entry.id}")
+        sides = [side for side in entry.bbox or () if side is not None]
+        if (class_id := classes.get(_key(entry.category_id))) is None:
+            builder.note(place, "error", "category_id is not in categories", entry.category_id)
+        elif _key(entry.image_id) not in images:
+            builder.note(place, "skipped", "image_id is not in images", entry.image_id)
+        elif len(sides) != 4:
+            builder.note(place, "skipped", "bbox is not four numbers", entry.bbox)
+        else:
+            x, y, width, height = sides
+            box = (x, y, x + width, y + height)
+            labels[_key(entry.image_id)].append(Label(place, class_id, box, bool(entry.iscrowd)))
+    return labels

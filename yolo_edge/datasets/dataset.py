@@ -1,0 +1,108 @@
+"""A labelled set of images, whichever format it came from."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_edge.arrays import Floats
+from yolo_edge.datasets.problems import Problem
+from yolo_edge.errors import YoloEdgeError
+
+UNSPLIT = "all"
+MAX_CLASSES = 10_000
+_HELD_OUT_SHARE = 0.2
+_MOST_HELD_OUT = 5000
+_SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Sample:
+    """Boxes are (x1, y1, x2, y2) in the pixels of the upright image, which is width x height.
+
+    A crowd is a region of many objects. Finding a crowd or a difficult object is neither
+    rewarded nor punished.
+    """
+
+    image: Path
+    width: int
+    height: int
+    boxes: Floats
+    class_ids: NDArray[np.int32]
+    crowd: NDArray[np.bool_]
+    difficult: NDArray[np.bool_]
+
+    @property
+    def ignored(self) -> NDArray[np.bool_]:
+        return self.crowd | self.difficult
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`splits` are the set's own. One with none has the single split "all"."""
+
+    path: Path
+    format: str
+    names: tuple[str, ...]
+    splits: dict[str, list[Sample]]
+    problems: list[Problem]
+
+    def split(self, name: str) -> list[Sample]:
+        """One of the set's splits, or "all". Without a val split, a fixed share of train is it."""
+        name = _SPLIT_WORDS.get(name, name)
+        if name == UNSPLIT:
+            return list({s.image: s for part in self.splits.values() for s in part}.values())
+        if name in ("train", "val") and "val" not in self.splits:
+            pool = self.splits.get("train") or self.splits.get(UNSPLIT)
+            if pool:
+                train, val = _hold_out(pool)
+                return train if name == "train" else val
+        if name not in self.splits:
+            raise YoloEdgeError(
+                f"{self.path} has no split {name!r}. It has: {', '.join(self.splits)}."
+            )
+        return self.splits[name]
+
+    def scoring_split(self, trained_on: str = "") -> str:
+        """The split to score a model on, given the `fingerprint` of its training images."""
+        for name in ("val", "test"):
+            if name in self.splits:
+                return name
+        trainable = self.splits.keys() & {"train", UNSPLIT}
+        return "val" if trainable and trained_on == fingerprint(self.split("train")) else UNSPLIT
+
+
+def fingerprint(samples: Iterable[Sample]) -> str:
+    """Identifies a set of images by their names, so that it survives a move to another machine."""
+    return _digest("/".join(sorted(sample.image.stem for sample in samples)))[:16]
+
+
+def split_in(*texts: str) -> str:
+    """The split that the first telling text, such as instances_val2017, stands for."""
+    words = (word for text in texts for word in re.findall("[a-z]+", text.lower()))
+    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), UNSPLIT)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+
+
+def _hold_out(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Ordered by a hash of the name, so adding an image moves at most one other across."""
+    if len(samples) < 2:
+        return samples, samples
+    shuffled = sorted(samples, key=lambda sample: _digest(sample.image.stem))
+    count = min(max(1, round(len(samples) * _HELD_OUT_SHARE)), _MOST_HELD_OUT)
+    return shuffled[count:], shuffled[:count]

@@ -1,0 +1,130 @@
+"""YOLO text: a file an image, with rows of class, centre and size as shares of the image."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from yolo_edge.datasets.builder import Builder, Label, Picture, scaled
+from yolo_edge.datasets.dataset import MAX_CLASSES, Dataset
+from yolo_edge.datasets.locating import (
+    IMAGE_FOLDERS,
+    StemIndex,
+    as_posix,
+    image_index,
+    locate,
+    walk,
+)
+from yolo_edge.datasets.problems import Place
+from yolo_edge.datasets.text import lines_of
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.images import is_image
+
+# No rounding or overhang takes a share this far. Only pixels do.
+_MOST_SHARE = 2.0
+_NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "trainval")
+
+
+def read_yolo(
+    path: Path, sources: Mapping[str, Sequence[Path]], names: Sequence[str] | None
+) -> Dataset:
+    """A split's sources are folders of images, images, and files that list images.
+
+    Without `names`, classes go by number.
+    """
+    reader = _Reader(path, len(names) if names else MAX_CLASSES)
+    for split, split_sources in sources.items():
+        for image in dict.fromkeys(i for source in split_sources for i in reader.images(source)):
+            reader.read(split, image)
+    dataset = reader.builder.finish("YOLO", names or [*map(str, range(reader.classes_seen))])
+    if not reader.label_files:
+        raise YoloEdgeError(
+            f"{path} has images, but no labels were found for them. Put NAME.txt beside each "
+            "image, or in a folder `labels` beside the folder `images`."
+        )
+    reader.note_orphans()
+    return dataset
+
+
+class _Reader:
+    def __init__(self, path: Path, class_limit: int) -> None:
+        self.builder = Builder(path)
+        self.label_files: set[Path] = set()
+        self.classes_seen = 0
+        self._class_limit = class_limit
+        self._root = path if path.is_dir() else path.parent
+        self._images = image_index(self._root)
+        self._texts = StemIndex(f for f in walk(self._root) if f.suffix.lower() == ".txt")
+
+    def images(self, source: Path) -> Iterable[Path]:
+        if source.is_dir():
+            return filter(is_image, walk(source))
+        return [source] if is_image(source) else self._listed(source)
+
+    def read(self, split: str, image: Path) -> None:
+        if (file := self._label_file(image)) is None:
+            self.builder.add_unlabelled(split, image)
+            return
+        self.label_files.add(file)
+        if picture := self.builder.open(image):
+            rows = (self._label(place, line, picture) for place, line in lines_of(file))
+            self.builder.add(split, picture, [label for label in rows if label])
+
+    def note_orphans(self) -> None:
+        for folder in sorted({file.parent for file in self.label_files}):
+            for file in sorted(set(folder.glob("[!.]*.txt")) - self.label_files):
+                stem = file.stem.lower()
+                if stem not in _NOT_LABELS and not stem.startswith("readme"):
+                    self.builder.note(Place(file), "skipped", "no split has this label's image")
+
+    def _listed(self, file: Path) -> Iterator[Path]:
+        bases = list(dict.fromkeys((file.parent, self._root, self._root.parent)))
+        for place, line in lines_of(file):
+            written = as_posix(line)
+            image = locate(line, bases) or self._images.closest(written.stem, written.parts)
+            if image and is_image(image):
+                yield image
+            else:
+                self.builder.note(place, "skipped", "the image is not found", line)
+
+    def _label_file(self, image: Path) -> Path | None:
+        beside = image.with_suffix(".txt")
+        candidates = [
+            Path(*beside.parts[:at], "labels", *beside.parts[at + 1 :])
+            for at in reversed(range(len(beside.parts) - 1))
+            if beside.parts[at] in IMAGE_FOLDERS
+        ]
+        candidates.append(beside)
+        if file := next((file for file in candidates if file.is_file()), None):
+            return file
+        # Elsewhere in the set, unless that file belongs to another image of the same name.
+        file = self._texts.closest(image.stem, image.parts)
+        owner = self._images.closest(image.stem, file.parts) if file else None
+        return file if owner == image else None
+
+    def _label(self, place: Place, line: str, picture: Picture) -> Label | None:
+        note = self.builder.note
+        try:
+            kind, *shares = map(float, line.partition("#")[0].split())
+        except ValueError:
+            kind, shares = math.nan, []
+        polygon = len(shares) >= 6 and len(shares) % 2 == 0
+        if not (len(shares) == 4 or polygon) or not kind.is_integer():
+            note(place, "error", "expected a class number, then x, y, width and height", repr(line))
+        elif not 0 <= kind < self._class_limit:
+            detail = f"{kind:g} is not from 0 to {self._class_limit - 1}"
+            note(place, "error", "the class is not among the set's names", detail)
+        elif not all(map(math.isfinite, shares)):
+            note(place, "skipped", "a coordinate is missing or not a number")
+        elif max(shares) > _MOST_SHARE:
+            problem = "these are pixels: divide them by the image's width and height"
+            note(place, "error", problem, repr(line))
+        else:
+            if polygon:
+                note(place, "repaired", "a polygon became its bounding box")
+                box = (min(shares[::2]), min(shares[1::2]), max(shares[::2]), max(shares[1::2]))
+            else:
+                x, y, width, height = shares
+                box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+            self.classes_seen = max(self.classes_seen, int(kind) + 1)
+            return Label(place, int(kind), scaled(box, picture.width, picture.height))
+        return None
