@@ -1,0 +1,80 @@
+"""Getting passwords into URLs and pipelines, and keeping them out of everything else."""
+
+import os
+import re
+from urllib.parse import quote, unquote, urlsplit
+
+from yolo_edge.errors import YoloEdgeError
+
+_MASK = "***"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRETS = (
+    # Up to the last @, since people type passwords that hold @ or / without escaping them.
+    re.compile(r"(?::/+|^(?!gst:))[^:/\s]*:(?!//)(?P<secret>.+)@"),
+    # Many cameras take the password in the path or query, and GStreamer takes it as a property.
+    re.compile(
+        r"(?:pass(?:word|wd|phrase)?|pwd?|loginpas|token|secret|key|auth|signature)\s*=\s*"
+        r"""(?P<secret>"[^"]*"|'[^']*'|[^&\s]+)""",
+        re.IGNORECASE,
+    ),
+)
+
+
+def redact(location: str) -> str:
+    """`location` with its passwords masked."""
+    for pattern in _SECRETS:
+        location = pattern.sub(_masked, location)
+    return location
+
+
+def scrub(message: str, location: str) -> str:
+    """A library's `message` without the passwords of `location`, wherever it quotes them."""
+    secrets = {found["secret"].strip("\"'") for p in _SECRETS for found in p.finditer(location)}
+    secrets |= {os.environ.get(name, "") for name in _VARIABLE.findall(location)}
+    spellings = {form for s in secrets if s for form in (s, quote(s, safe=""), unquote(s))}
+    for secret in sorted(spellings, key=len, reverse=True):
+        message = message.replace(secret, _MASK)
+    return message
+
+
+def fill_pipeline(pipeline: str) -> str:
+    """Replaces each ${NAME} from the environment, escaped so that it stays one value."""
+    return _VARIABLE.sub(lambda found: re.sub(r"(\W)", r"\\\1", _variable(found)), pipeline)
+
+
+def fill_url(url: str) -> str:
+    """Replaces each ${NAME} from the environment, and escapes a password typed as it is."""
+    filled = _VARIABLE.sub(
+        # A variable that starts the text is the whole URL.
+        lambda found: quote(_variable(found), safe="") if found.start() else _variable(found),
+        url,
+    )
+    filled = re.sub(
+        r"(?<=://)[^/]*(?=@)", lambda login: quote(login[0], safe="%:"), filled, count=1
+    )
+    try:
+        parts = urlsplit(filled)
+        usable = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise YoloEdgeError(
+            f"{redact(url)} has no valid host and port. "
+            "Write a / in a password as %2F, or give the password as ${VARIABLE}."
+        )
+    return filled
+
+
+def _masked(found: re.Match[str]) -> str:
+    text = found.string
+    return (
+        text[found.start() : found.start("secret")]
+        + _MASK
+        + text[found.end("secret") : found.end()]
+    )
+
+
+def _variable(found: re.Match[str]) -> str:
+    if (value := os.environ.get(found[1])) is None:
+        raise YoloEdgeError(f"The environment variable {found[1]} is not set.")
+    return value
