@@ -1,0 +1,251 @@
+"""One source's capture thread: it reconnects, keeps the frames that wait, and counts."""
+
+import json
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Literal, TypeAlias
+
+from yolo_edge.arrays import Pixels
+from yolo_edge.detections import Detections
+from yolo_edge.drawing import draw_detections
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.frames import Frame
+from yolo_edge.runtime.sources import Capture, Reader, SourceDownError
+from yolo_edge.runtime.sources.reader import Part, is_still
+
+log = logging.getLogger(__name__)
+
+State: TypeAlias = Literal["connecting", "running", "reconnecting", "finished", "failed"]
+
+# A file's frames that are decoded ahead.
+_READ_AHEAD = 4
+# FPS and latency are averaged over this many seconds.
+_WINDOW = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What was found in one frame of the source named `source`.
+
+    `index` counts the source's frames from 0, dropped ones included. `time` is Unix time at
+    capture. `position` is seconds on a steady clock, which for a file starts with the file.
+    """
+
+    source: str
+    index: int
+    time: float
+    position: float
+    live: bool
+    path: Path | None
+    frame: Frame = field(repr=False)
+    detections: Detections
+    names: Sequence[str] = field(repr=False)
+
+    def to_json(self) -> str:
+        found = self.detections
+        rows = zip(
+            found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True
+        )
+        return json.dumps(
+            {
+                "source": str(self.path) if self.path and is_still(self.path) else self.source,
+                "frame": self.index,
+                "time": round(self.time, 3),
+                "width": self.frame.width,
+                "height": self.frame.height,
+                "detections": [
+                    {
+                        "box": [round(edge, 2) for edge in box],
+                        "score": round(score, 4),
+                        "class_id": class_id,
+                        "label": self.names[class_id],
+                    }
+                    for box, score, class_id in rows
+                ],
+            }
+        )
+
+    def annotated(self, within: tuple[int, int] | None = None) -> Pixels:
+        """A new BGR image with the boxes drawn, shrunk to fit `within` (width, height)."""
+        width, height = self.frame.width, self.frame.height
+        scale = min(1, within[0] / width, within[1] / height) if within else 1
+        image = self.frame.to_bgr((max(1, round(width * scale)), max(1, round(height * scale))))
+        found = self.detections
+        scaled = Detections(found.xyxy * scale, found.confidence, found.class_id)
+        draw_detections(image, scaled, self.names)
+        return image
+
+
+@dataclass(frozen=True)
+class SourceStatus:
+    """`latency` is seconds from capture to result. `problem` is why the source is not running."""
+
+    name: str
+    state: State
+    problem: str | None
+    frames: int
+    dropped: int
+    reconnects: int
+    fps: float
+    latency: float
+
+
+def retry_delay(outage: float) -> float:
+    """Quick while an outage is short, and gentle on a camera that stays down."""
+    return min(max(outage / 20, 0.2), 5.0)
+
+
+class Feed:
+    """A live source keeps only its newest frame. A file waits until there is room.
+
+    Everything that the scheduler and the capture thread share is guarded by `changed`.
+    """
+
+    def __init__(
+        self, reader: Reader, name: str, limit: int | None, changed: threading.Condition
+    ) -> None:
+        self.reader = reader
+        self.name = name
+        self.waiting: deque[tuple[int, Capture]] = deque()
+        self.latest: Result | None = None
+        self.damaged = False
+        self.crash: Exception | None = None
+        self.thread = threading.Thread(target=self._run, name="capture", daemon=True)
+        self._limit = limit
+        self._changed = changed
+        self._stop = threading.Event()
+        self._state: State = "connecting"
+        self._problem: str | None = None
+        self._down_since = time.monotonic()
+        self._captured = self._taken = self._dropped = self._reconnects = 0
+        self._recent: deque[tuple[float, float]] = deque(maxlen=256)
+
+    @property
+    def exhausted(self) -> bool:
+        ended = self._state in ("finished", "failed")
+        return (ended and not self.waiting) or self._taken == self._limit
+
+    def take(self) -> tuple[int, Capture]:
+        taken = self.waiting.popleft()
+        self._taken += 1
+        if self._taken == self._limit:
+            self.stop()
+        self._changed.notify_all()
+        return taken
+
+    def finish(
+        self, index: int, capture: Capture, found: Detections, names: Sequence[str]
+    ) -> Result:
+        now = time.monotonic()
+        age = now - capture.received
+        live = capture.position is None
+        position = capture.received if capture.position is None else capture.position
+        result = Result(
+            source=self.name,
+            index=index,
+            time=time.time() - age,
+            position=position,
+            live=live,
+            path=capture.path,
+            frame=capture.frame,
+            detections=found,
+            names=names,
+        )
+        with self._changed:
+            self._recent.append((now, age))
+            self.latest = result
+        return result
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stop.set()
+            self.waiting.clear()
+            self._changed.notify_all()
+
+    def status(self) -> SourceStatus:
+        with self._changed:
+            now = time.monotonic()
+            # The last two always count, so that a slow source shows a rate too.
+            recent = list(self._recent)
+            recent = [row for row in recent[:-2] if now - row[0] < _WINDOW] + recent[-2:]
+            span = recent[-1][0] - recent[0][0] if recent else 0
+            flowing = span > 0 and self._state != "reconnecting"
+            return SourceStatus(
+                name=self.name,
+                state=self._state,
+                problem=self._problem,
+                frames=self._taken,
+                dropped=self._dropped,
+                reconnects=self._reconnects,
+                fps=(len(recent) - 1) / span if flowing else 0.0,
+                latency=fmean(age for _, age in recent) if recent else 0.0,
+            )
+
+    def _run(self) -> None:
+        try:
+            for part in self.reader.parts:
+                try:
+                    self._read_for_ever(part)
+                except (YoloEdgeError, OSError) as error:
+                    self.damaged, self._problem = True, str(error)
+                    log.error("%s", error)
+                if self._stop.is_set() or (self._limit and self._captured >= self._limit):
+                    break
+        except Exception as error:
+            self.crash = error
+        with self._changed:
+            self._state = "failed" if self.damaged else "finished"
+            self._changed.notify_all()
+
+    def _read_for_ever(self, part: Part) -> None:
+        while not self._stop.is_set():
+            try:
+                with closing(part(self._stop)) as captures:
+                    for capture in captures:
+                        if not self._offer(capture):
+                            break
+                return
+            except SourceDownError as error:
+                self._went_down(str(error))
+            self._stop.wait(retry_delay(time.monotonic() - self._down_since))
+
+    def _offer(self, capture: Capture) -> bool:
+        """Whether more frames are wanted."""
+        if self._state != "running":
+            self._came_up()
+        live = capture.position is None
+        with self._changed:
+            if live:
+                self._dropped += len(self.waiting) + capture.skipped
+                self._captured += capture.skipped
+                self.waiting.clear()
+            self._changed.wait_for(lambda: len(self.waiting) < _READ_AHEAD)
+            if self._stop.is_set():
+                return False
+            self.waiting.append((self._captured, capture))
+            self._captured += 1
+            self._changed.notify_all()
+        return live or self._captured != self._limit
+
+    def _came_up(self) -> None:
+        if self._state == "reconnecting":
+            log.info("%s is up after %.1f s.", self.name, time.monotonic() - self._down_since)
+            self._reconnects += 1
+            self._problem = None
+        self._state = "running"
+
+    def _went_down(self, problem: str) -> None:
+        if self._state == "running":
+            self._down_since = time.monotonic()
+        if problem != self._problem and not self._stop.is_set():
+            log.warning("%s is down, and will be tried again. %s", self.name, problem)
+        with self._changed:
+            self._state, self._problem = "reconnecting", problem
+            self._recent.clear()

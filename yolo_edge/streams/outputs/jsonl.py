@@ -1,0 +1,31 @@
+"""One JSON object per frame, to a file or to standard output."""
+
+from io import FileIO
+from pathlib import Path
+
+from yolo_edge.streams.feed import Result
+from yolo_edge.streams.outputs.files import create, write_whole
+from yolo_edge.streams.outputs.outlet import OutputGoneError, Sink
+
+STDOUT = Path("-")
+
+
+class JsonLines(Sink):
+    """The file opens at the first result, so a run that fails to start leaves it alone."""
+
+    def __init__(self, path: Path, keep_earlier: bool) -> None:
+        self.name = "Standard output" if path == STDOUT else str(path)
+        self._path = path
+        self._keep_earlier = keep_earlier
+        self._file = FileIO(1, "w", closefd=False) if path == STDOUT else None
+
+    def write(self, result: Result) -> None:
+        self._file = self._file or create(self._path, self._keep_earlier)
+        try:
+            write_whole(self._file, f"{result.to_json()}\n".encode())
+        except BrokenPipeError:
+            raise OutputGoneError("Its reader has closed the pipe.") from None
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

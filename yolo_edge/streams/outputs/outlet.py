@@ -1,0 +1,159 @@
+"""The queue and thread that keep a slow or dead output away from detection."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.streams.feed import Result
+
+log = logging.getLogger(__name__)
+
+# An output counts as mended once it has worked for this many seconds.
+_MENDED = 2.0
+
+
+class OutputGoneError(YoloEdgeError):
+    """An output has ended for good."""
+
+
+class Sink(ABC):
+    """Writes results. It may block, and raises `OSError` or `YoloEdgeError` for one it loses."""
+
+    name: str
+    # The one source that it takes, if not all.
+    source: str | None = None
+    # A preview shows only the newest result of each source, and skipping is no fault.
+    preview = False
+    # A preview that shows every frame of a file, and so sets the file's pace.
+    paced = False
+    # Results that it took, but that turned out not to arrive.
+    undelivered = 0
+
+    @abstractmethod
+    def write(self, result: Result) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class OutputStatus:
+    name: str
+    written: int
+    lost: int
+    problem: str | None
+
+
+class Outlet:
+    """A full queue sheds a live source's oldest result. A file's results are never shed:
+    the scheduler holds files back while `full` is true.
+    """
+
+    def __init__(self, sink: Sink, depth: int = 16) -> None:
+        self.sink = sink
+        self.gone = False
+        self.crash: Exception | None = None
+        self.thread = threading.Thread(target=self._run, name="output", daemon=True)
+        self._depth = 1 if sink.preview else depth
+        self._takes_all_of_files = sink.paced or not sink.preview
+        self._queue: deque[Result] = deque()
+        self._queued: Counter[str] = Counter()
+        self._changed = threading.Condition()
+        self._closing = False
+        self._written = self._lost = self._of_files = 0
+        self._lost_of_a_file = self._warned_of_slowness = False
+        self._problem: str | None = None
+        self._failed_at = 0.0
+
+    @property
+    def full(self) -> bool:
+        return self._of_files >= self._depth and self._takes_all_of_files
+
+    @property
+    def failed(self) -> bool:
+        """Whether it is out of order now, or a file's results are missing from it."""
+        return not self.sink.preview and (self._lost_of_a_file or self._problem is not None)
+
+    def put(self, result: Result) -> None:
+        if self.sink.source not in (None, result.source):
+            return
+        with self._changed:
+            if self.gone:
+                self._lose(result)
+                return
+            may_shed = result.live or not self._takes_all_of_files
+            shed = may_shed and self._queued[result.source] >= self._depth
+            if shed:
+                self._lose(self._remove(next(r for r in self._queue if r.source == result.source)))
+            self._queue.append(result)
+            self._queued[result.source] += 1
+            self._of_files += not result.live
+            self._changed.notify()
+        if shed and not (self.sink.preview or self._warned_of_slowness or self._problem):
+            self._warned_of_slowness = True
+            log.warning("%s cannot keep up, and is losing results.", self.sink.name)
+
+    def finish(self) -> None:
+        """The thread writes what is queued, closes the sink and ends."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+
+    def abandon_queue(self) -> None:
+        with self._changed:
+            while self._queue:
+                self._lose(self._remove(self._queue[0]))
+
+    def status(self) -> OutputStatus:
+        written, lost = self._written - self.sink.undelivered, self._lost + self.sink.undelivered
+        return OutputStatus(self.sink.name, written, lost, self._problem)
+
+    def _remove(self, result: Result) -> Result:
+        self._queue.remove(result)
+        self._queued[result.source] -= 1
+        self._of_files -= not result.live
+        return result
+
+    def _lose(self, result: Result) -> None:
+        with self._changed:
+            self._lost += 1
+            self._lost_of_a_file |= not result.live
+
+    def _next(self) -> Result | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._closing)
+            return self._remove(self._queue[0]) if self._queue else None
+
+    def _run(self) -> None:
+        try:
+            while not self.gone and (result := self._next()):
+                self._write(result)
+            self.abandon_queue()
+            self.sink.close()
+        except (OSError, YoloEdgeError) as error:
+            self._report(error)
+        except Exception as error:
+            self.crash = error
+
+    def _write(self, result: Result) -> None:
+        try:
+            self.sink.write(result)
+        except (OSError, YoloEdgeError) as error:
+            self._report(error)
+            self._lose(result)
+            self.gone = isinstance(error, OutputGoneError)
+        else:
+            self._written += 1
+            if self._problem and time.monotonic() - self._failed_at > _MENDED:
+                self._problem = None
+                log.info("%s works again. It has lost %d results.", self.sink.name, self._lost)
+
+    def _report(self, error: OSError | YoloEdgeError) -> None:
+        problem = f"{error.strerror}." if isinstance(error, OSError) else str(error)
+        if self._problem is None:
+            log.warning("%s is losing results. %s", self.sink.name, problem)
+        self._problem, self._failed_at = problem, time.monotonic()

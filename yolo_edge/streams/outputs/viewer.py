@@ -1,0 +1,52 @@
+"""The window's own process: shows the (title, image) pairs that its parent pipes in."""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+
+import cv2
+
+from yolo_edge.arrays import Pixels
+
+_QUIT_KEYS = (ord("q"), 27)
+
+
+def _receive(pictures: "queue.Queue[tuple[str, Pixels]]") -> None:
+    try:
+        while True:
+            pictures.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(1)  # the parent has gone
+
+
+def main() -> None:
+    cv2.namedWindow("yolo-edge")  # fails here where there is no display to be had
+    cv2.destroyAllWindows()
+    print("ready", flush=True)
+    pictures: queue.Queue[tuple[str, Pixels]] = queue.Queue(1)
+    threading.Thread(target=_receive, args=(pictures,), daemon=True).start()
+    titles: set[str] = set()
+    # GTK, as on JetPack, knows no WND_PROP_VISIBLE, but a closed window has no properties at all.
+    while all(_is_open(title) for title in titles) and cv2.waitKey(1) not in _QUIT_KEYS:
+        try:
+            source, image = pictures.get(timeout=0.03)
+        except queue.Empty:
+            continue
+        if (title := f"yolo-edge: {source}") not in titles:
+            titles.add(title)
+            cv2.namedWindow(title, cv2.WINDOW_AUTOSIZE | cv2.WINDOW_GUI_NORMAL)
+        cv2.imshow(title, image)
+    os._exit(0)  # a normal exit would wait for the thread that is reading
+
+
+def _is_open(title: str) -> bool:
+    try:
+        return cv2.getWindowProperty(title, cv2.WND_PROP_AUTOSIZE) >= 0
+    except cv2.error:
+        return False
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""A window for each source, shown by a child process.
+
+Qt ends its whole process when the display goes away, and can hang beside the X libraries that
+PyAV bundles. In a process of its own, it can do neither to detection.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import IO, cast
+
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.runtime.sources.reader import is_still
+from yolo_edge.streams.feed import Result
+from yolo_edge.streams.outputs.outlet import OutputGoneError, Sink
+
+_LARGEST = (1280, 960)
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY"))
+
+
+class Window(Sink):
+    """As the only output, it plays files at their own speed and stays open on a last image."""
+
+    name = "The window"
+    preview = True
+
+    def __init__(self, alone: bool) -> None:
+        if not has_display():
+            raise YoloEdgeError("There is no display for a window. Try --serve 8080.")
+        self.paced = alone
+        self._origins: dict[str, tuple[float, float]] = {}
+        self._on_an_image = False
+        self._viewer = subprocess.Popen(
+            [sys.executable, "-m", "yolo_edge.streams.outputs.viewer"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is for the parent
+        )
+        self._pipe = cast(IO[bytes], self._viewer.stdin)
+        with cast(IO[bytes], self._viewer.stdout) as answer:
+            if not answer.readline():
+                self.close()
+                raise YoloEdgeError(
+                    "No window can be opened: the display does not answer, or this OpenCV is "
+                    "headless. Try --serve 8080."
+                )
+
+    @property
+    def dismissed(self) -> bool:
+        """Whether the user has closed it."""
+        return self._viewer.poll() == 0
+
+    @property
+    def lingers(self) -> bool:
+        return self.paced and self._on_an_image and self._viewer.poll() is None
+
+    def write(self, result: Result) -> None:
+        if self.paced and not result.live:
+            self._wait_for(result)
+        self._on_an_image = bool(result.path and is_still(result.path))
+        try:
+            self._pipe.write(pickle.dumps((result.source, result.annotated(_LARGEST))))
+            self._pipe.flush()
+        except BrokenPipeError:
+            if self._viewer.wait() != 0:
+                raise OutputGoneError("The display has gone away.") from None
+
+    def close(self) -> None:
+        if not self.lingers:
+            self.kill()
+        self._viewer.wait()
+        with suppress(BrokenPipeError):
+            self._pipe.close()
+
+    def kill(self) -> None:
+        self._viewer.kill()
+
+    def _wait_for(self, result: Result) -> None:
+        shown, position = self._origins.get(result.source, (0.0, result.position))
+        due = max(time.monotonic(), shown + result.position - position)
+        self._origins[result.source] = (due, result.position)
+        with suppress(subprocess.TimeoutExpired):
+            self._viewer.wait(due - time.monotonic())

@@ -1,0 +1,57 @@
+"""How a run is going, for the status line, the page and the metrics."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from yolo_edge.streams.feed import SourceStatus
+from yolo_edge.streams.outputs.outlet import OutputStatus
+
+
+@dataclass(frozen=True)
+class Report:
+    backend: str
+    stuck: bool
+    sources: list[SourceStatus]
+    outputs: list[OutputStatus]
+
+    @property
+    def health(self) -> Literal["ok", "degraded", "down", "stuck"]:
+        if self.stuck:
+            return "stuck"
+        if not any(source.state == "running" for source in self.sources):
+            return "down"
+        working = all(source.state in ("running", "finished") for source in self.sources)
+        return "ok" if working and not any(out.problem for out in self.outputs) else "degraded"
+
+    def line(self) -> str:
+        running = [source for source in self.sources if source.state == "running"]
+        parts = [
+            self.backend,
+            f"{sum(source.fps for source in running):.1f} FPS",
+            f"latency {max((source.latency for source in running), default=0) * 1000:.0f} ms",
+            f"{sum(source.frames for source in self.sources)} frames",
+        ]
+        if dropped := sum(source.dropped for source in self.sources):
+            parts.append(f"{dropped} dropped")
+        if len(self.sources) > 1 or not running:
+            parts.append(f"{len(running)} of {len(self.sources)} sources up")
+        if lost := sum(output.lost for output in self.outputs):
+            parts.append(f"{lost} not output")
+        return " | ".join(parts)
+
+    def summary(self, seconds: float) -> list[str]:
+        frames = sum(source.frames for source in self.sources)
+        latency = max(source.latency for source in self.sources)
+        lines = [
+            f"{frames} frames in {seconds:.1f} s on {self.backend}: {frames / seconds:.1f} FPS, "
+            f"latency {latency * 1000:.0f} ms."
+        ]
+        lines += [
+            f"{source.name}: {source.frames} frames, {source.dropped} dropped, "
+            f"{source.reconnects} reconnects."
+            for source in self.sources
+            if source.dropped or source.reconnects or len(self.sources) > 1
+        ]
+        return lines + [
+            f"{out.name}: {out.written} written, {out.lost} lost." for out in self.outputs
+        ]

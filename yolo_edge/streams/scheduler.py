@@ -1,0 +1,141 @@
+"""Any number of sources through one detector, as an iterator of results."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, count
+from os import PathLike
+from typing import Protocol, TypeAlias
+
+from yolo_edge.detections import Detections
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.frames import Frame
+from yolo_edge.runtime.sources import Capture, Reader, Source
+from yolo_edge.streams.feed import Feed, Result, SourceStatus
+
+AnySource: TypeAlias = Source | str | int | PathLike[str]
+
+MAX_SOURCES = 256
+# Seconds between looks at an idle run, and at outputs that are holding a file back.
+_IDLE, _HELD = 0.2, 0.005
+_CLOSING = 0.5
+
+
+class BatchDetector(Protocol):
+    """The part of `Detector` that streams use."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+    @property
+    def max_batch(self) -> int: ...
+    @property
+    def backend(self) -> str: ...
+    def detect(self, images: Sequence[Frame], /) -> list[Detections]: ...
+
+
+class Streams:
+    """Reads every source on a thread of its own, and detects on the thread that iterates.
+
+        with Detector() as detector, Streams([0, "rtsp://gate/live"]) as streams:
+            for result in streams.detect(detector):
+                print(result.source, result.detections.xyxy)
+
+    A live source gives its newest frame and reconnects for ever. A file gives every frame in
+    order. `frames` ends each source after that many results.
+    """
+
+    def __init__(self, sources: AnySource | Iterable[AnySource], frames: int | None = None) -> None:
+        listed = [sources] if isinstance(sources, Source | str | int | PathLike) else list(sources)
+        if not 1 <= len(listed) <= MAX_SOURCES:
+            raise YoloEdgeError(f"Give 1 to {MAX_SOURCES} sources, not {len(listed)}.")
+        if frames is not None and frames < 1:
+            raise YoloEdgeError(f"frames must be 1 or more, but is {frames}.")
+        self._changed = threading.Condition()
+        self._closed = False
+        self.feeds: list[Feed] = []
+        for source in listed:
+            reader = Reader(source if isinstance(source, Source) else Source(str(source)))
+            name = unused_name(reader.name, [feed.name for feed in self.feeds])
+            self.feeds.append(Feed(reader, name, frames, self._changed))
+        # Among others, a missing camera is waited for. Alone, it is most likely a mistake.
+        if len(self.feeds) == 1:
+            self.feeds[0].reader.check_camera()
+        self._turns = list(self.feeds)
+
+    def detect(self, detector: BatchDetector) -> Iterator[Result]:
+        """Results until every source has ended. Raises at the end if a source was damaged."""
+        yield from chain.from_iterable(self.batches(detector))
+        if problems := [feed.status().problem for feed in self.feeds if feed.damaged]:
+            raise YoloEdgeError(" ".join(map(str, problems)))
+
+    def batches(
+        self, detector: BatchDetector, hold_files: Callable[[], bool] = lambda: False
+    ) -> Iterator[list[Result]]:
+        """Each batch's results, and an empty list now and then while no frame is ready.
+
+        While `hold_files()` is true, only live sources are served.
+        """
+        for feed in self.feeds:
+            if feed.thread.ident is None:
+                feed.thread.start()
+        while (batch := self._next_batch(detector.max_batch, hold_files)) is not None:
+            found = detector.detect([capture.frame for _, _, capture in batch]) if batch else []
+            yield [
+                feed.finish(index, capture, detections, detector.names)
+                for (feed, index, capture), detections in zip(batch, found, strict=True)
+            ]
+
+    def status(self) -> list[SourceStatus]:
+        return [feed.status() for feed in self.feeds]
+
+    def stop(self) -> None:
+        """Ends the iteration after the batch in hand. Any thread may call it."""
+        self._closed = True
+        for feed in self.feeds:
+            feed.stop()
+
+    def close(self) -> None:
+        """Stops, and waits briefly. A thread that is still connecting ends by its time-out."""
+        self.stop()
+        deadline = time.monotonic() + _CLOSING
+        for feed in self.feeds:
+            if feed.thread.is_alive():
+                feed.thread.join(max(0, deadline - time.monotonic()))
+
+    def __enter__(self) -> "Streams":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _next_batch(
+        self, size: int, hold_files: Callable[[], bool]
+    ) -> list[tuple[Feed, int, Capture]] | None:
+        """Whatever is ready now, the longest unserved source first. None at the end."""
+        held = hold_files()
+
+        def next_in_turn() -> Feed | None:
+            ready = (feed for feed in self._turns if feed.waiting)
+            return next((f for f in ready if not held or f.waiting[0][1].position is None), None)
+
+        def ended() -> bool:
+            return self._closed or all(feed.exhausted for feed in self.feeds)
+
+        with self._changed:
+            self._changed.wait_for(lambda: next_in_turn() or ended(), _HELD if held else _IDLE)
+            for source in self.feeds:
+                if source.crash:
+                    raise source.crash
+            if ended():
+                return None
+            batch: list[tuple[Feed, int, Capture]] = []
+            while len(batch) < size and (feed := next_in_turn()):
+                batch.append((feed, *feed.take()))
+                self._turns.remove(feed)
+                self._turns.append(feed)
+            return batch
+
+
+def unused_name(name: str, taken: Sequence[str]) -> str:
+    names = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(candidate for candidate in names if candidate not in taken)

@@ -1,0 +1,1 @@
+"""--serve: the live page, /healthz and /metrics."""

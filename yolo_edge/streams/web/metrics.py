@@ -1,0 +1,55 @@
+"""A run's report as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from yolo_edge.streams.report import Report
+
+
+def registry(report: Callable[[], Report]) -> CollectorRegistry:
+    collectors = CollectorRegistry()
+    collectors.register(_RunCollector(report))
+    ProcessCollector(registry=collectors)
+    return collectors
+
+
+class _RunCollector(Collector):
+    def __init__(self, report: Callable[[], Report]) -> None:
+        self._report = report
+
+    def collect(self) -> Iterator[Metric]:
+        report = self._report()
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
+        stuck = {report.backend: report.stuck}
+        yield _family(gauge, "inference_stuck", "1 if inference has hung.", "backend", stuck)
+        for kind, name, meaning, field in (
+            (counter, "frames", "Frames run through the model.", "frames"),
+            (counter, "frames_dropped", "Frames passed over for newer ones.", "dropped"),
+            (counter, "reconnects", "Times that the source came back.", "reconnects"),
+            (gauge, "fps", "Frames a second through the model.", "fps"),
+            (gauge, "latency_seconds", "Mean time from capture to result.", "latency"),
+        ):
+            values = {source.name: getattr(source, field) for source in report.sources}
+            yield _family(kind, name, meaning, "source", values)
+        running = {source.name: source.state == "running" for source in report.sources}
+        yield _family(gauge, "source_up", "1 while frames come.", "source", running)
+        lost = {output.name: output.lost for output in report.outputs}
+        yield _family(counter, "output_lost", "Results that an output lost.", "output", lost)
+        working = {output.name: output.problem is None for output in report.outputs}
+        yield _family(gauge, "output_up", "1 while an output works.", "output", working)
+
+
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    family = kind(f"yolo_edge_{name}", meaning, labels=[label])
+    for labelled, value in values.items():
+        family.add_metric([labelled], value)
+    return family
