@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _HEARTBEAT_SECONDS = 0.5
 _LINES_SHOWN = 20
-# Warnings about what is meant: int64 indices in ONNX, and DLA tensors that stay FP16.
-_EXPECTED = ("generated with INT64 weights", "Missing scale and zero-point")
+# Warnings about what is meant: int64 indices, DLA tensors that stay FP16, and FP16 scales.
+_EXPECTED = ("generated with INT64 weights", "Missing scale and zero-point", "scales to fp32")
 
 
 @dataclass(frozen=True)

@@ -40,15 +40,15 @@ def typed_fp16(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> onnx.Model
 
     The input stays float32, and each output has the type of the node that computes it.
     """
+    if any(node.op_type in _QDQ for node in model.graph.node):
+        model = version_converter.convert_version(model, _FP16_QDQ_OPSET)
+        model.ir_version = max(model.ir_version, _FP16_QDQ_IR_VERSION)
     typed = _emptied(model)
     retyper = _Retyper(model.graph, typed.graph, fp32_nodes)
     for node in model.graph.node:
         retyper.add(node)
     for output in typed.graph.output:
         output.type.tensor_type.elem_type = retyper.types[output.name]
-    if any(node.op_type in _QDQ for node in typed.graph.node):
-        typed = version_converter.convert_version(typed, _FP16_QDQ_OPSET)
-        typed.ir_version = max(typed.ir_version, _FP16_QDQ_IR_VERSION)
     return typed
 
 
