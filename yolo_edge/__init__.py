@@ -7,10 +7,20 @@ if TYPE_CHECKING:
     from yolo_edge.detections import Detections
     from yolo_edge.detector import Detector
     from yolo_edge.errors import YoloEdgeError
+    from yolo_edge.runtime.sources import Source
+    from yolo_edge.streams.feed import Result
+    from yolo_edge.streams.scheduler import Streams
 
-__all__ = ["Detections", "Detector", "YoloEdgeError"]
+__all__ = ["Detections", "Detector", "Result", "Source", "Streams", "YoloEdgeError"]
 
-_HOMES = {"Detections": "detections", "Detector": "detector", "YoloEdgeError": "errors"}
+_HOMES = {
+    "Detections": "detections",
+    "Detector": "detector",
+    "Result": "streams.feed",
+    "Source": "runtime.sources",
+    "Streams": "streams.scheduler",
+    "YoloEdgeError": "errors",
+}
 
 
 def __getattr__(name: str) -> Any:

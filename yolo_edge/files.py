@@ -1,4 +1,4 @@
-"""Where results go, and writing them so that a crash leaves the old file whole."""
+"""Where results go, reading users' text files, and writing so that a crash loses nothing."""
 
 import os
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from platformdirs import user_cache_path
+
+from yolo_edge.errors import YoloEdgeError
 
 RUNS = Path("runs")
 
@@ -23,6 +25,17 @@ def unused_run_folder(name: str) -> Path:
     """runs/NAME, or runs/NAME-2 and so on where that is taken. The folder is not made."""
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
     return next(folder for folder in folders if not folder.exists())
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    return tuple(name for line in read_text(path).splitlines() if (name := line.strip()))
 
 
 @contextmanager

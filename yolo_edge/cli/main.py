@@ -2,6 +2,7 @@
 
 import logging
 import pkgutil
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -37,8 +38,10 @@ class _Commands(click.Group):
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        click.echo(prefix + record.getMessage(), err=True)
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
 _HANDLER = _ToStderr()

@@ -12,6 +12,7 @@ from yolo_edge.darknet.layers import Graph, Yolo
 from yolo_edge.darknet.weights import Weights, read_weights
 from yolo_edge.description import Description, Head, InputSpec, Resize
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import read_names, read_text
 
 log = logging.getLogger(__name__)
 
@@ -78,17 +79,6 @@ def find_cfg(weights: Path) -> Path:
         if stem and (cfg := weights.with_name(f"{stem}.cfg")).is_file():
             return cfg
     raise YoloEdgeError(f"There is no {weights.stem}.cfg beside {weights}. Name it with --cfg.")
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-
-
-def read_names(path: Path) -> tuple[str, ...]:
-    return tuple(name for line in read_text(path).splitlines() if (name := line.strip()))
 
 
 def _class_names(path: Path | None, beside: list[Path], classes: int) -> tuple[str, ...]:

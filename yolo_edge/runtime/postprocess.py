@@ -56,7 +56,7 @@ def _decode(
     """The boxes, scores and classes of every (anchor, class) pair over the threshold."""
     cells = raw.reshape(len(head.anchors), -1, head.rows, head.columns)
     # No score exceeds its objectness, so most anchors are ruled out before any exponential.
-    anchor, row, column = np.nonzero(cells[:, 4] > _logit_floor(thresholds.conf))
+    anchor, row, column = np.nonzero(cells[:, 4] > logit_floor(thresholds.conf))
     logits = cells[anchor, :, row, column]
 
     squashed = sigmoid(logits[:, :5])
@@ -78,7 +78,7 @@ def _decode(
     return boxes[box], scores[box, class_id], class_id
 
 
-def _logit_floor(conf: float) -> float:
+def logit_floor(conf: float) -> float:
     """A logit safely under the one whose sigmoid is `conf`, whatever the rounding."""
     conf = min(conf, 0.999)
     return math.log(conf / (1 - conf)) - 0.01 if conf > 0 else -math.inf
