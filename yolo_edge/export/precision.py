@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper, version_converter
+from onnx import TensorProto, helper, numpy_helper
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.graph import attribute, constants, consumers, producers
@@ -21,9 +21,12 @@ _FP16 = np.finfo(np.float16)
 def fp32_node_names(model: OnnxModel) -> frozenset[str]:
     """The nodes that the model lists, and those whose own weights are too large for FP16."""
     graph = model.proto.graph
-    values = constants(graph)
-    values |= _dequantised_weights(graph, values)
-    large = {name for name, value in values.items() if np.abs(value).max(initial=0) > _FP16.max}
+    large = {
+        tensor.name
+        for tensor in graph.initializer
+        if np.abs(numpy_helper.to_array(tensor)).max(initial=0) > _FP16.max
+    }
+    large |= {after for after, quantise in _pairs(graph).items() if quantise.input[0] in large}
     return frozenset(
         node.name
         for node in graph.node
@@ -40,10 +43,12 @@ def typed_fp16(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> onnx.Model
 
     The input stays float32, and each output has the type of the node that computes it.
     """
-    if any(node.op_type in _QDQ for node in model.graph.node):
-        model = version_converter.convert_version(model, _FP16_QDQ_OPSET)
-        model.ir_version = max(model.ir_version, _FP16_QDQ_IR_VERSION)
     typed = _emptied(model)
+    if _pairs(model.graph):
+        # No operator that we write changed its meaning since 17. ONNX's version converter would
+        # say the same, at the cost of several copies of the weights.
+        typed.opset_import[0].version = _FP16_QDQ_OPSET
+        typed.ir_version = max(typed.ir_version, _FP16_QDQ_IR_VERSION)
     retyper = _Retyper(model.graph, typed.graph, fp32_nodes)
     for node in model.graph.node:
         retyper.add(node)
@@ -60,7 +65,6 @@ class _Retyper:
         self._target = target
         self._fp32_nodes = fp32_nodes
         self._constants = constants(source)
-        self._weights = _dequantised_weights(source, self._constants)
         self._producers, self._consumers = producers(source), consumers(source)
 
     def add(self, source: onnx.NodeProto) -> None:
@@ -76,7 +80,7 @@ class _Retyper:
                     value = np.maximum(value, np.float32(_FP16.smallest_subnormal))
                 elif source.op_type == "QuantizeLinear" and position == 0:
                     # Values already on the grid keep their integers when the scale is rounded.
-                    value = self._weights[self._consumers[source.output[0]][0].output[0]]
+                    value = _rounded(source, self._constants)
                 node.input[position] = self._store(name, value, wanted)
             elif name and self.types[name] not in (wanted, TensorProto.INT8):
                 node.input[position] = self._cast(name, wanted)
@@ -131,14 +135,9 @@ class ImplicitInt8:
 
 def implicit_int8(model: onnx.ModelProto) -> ImplicitInt8:
     graph = model.graph
-    values, made_by = constants(graph), producers(graph)
-    weights = _dequantised_weights(graph, values)
+    values, pairs = constants(graph), _pairs(graph)
+    weights = {name: pairs.pop(name) for name in list(pairs) if pairs[name].input[0] in values}
     outputs = {output.name for output in graph.output}
-    pairs = {
-        node.output[0]: made_by[node.input[0]]
-        for node in graph.node
-        if node.op_type == "DequantizeLinear" and node.output[0] not in weights
-    }
     # The tensors on both sides of a pair become one, which keeps an output's name.
     merged = {after: quantise.input[0] for after, quantise in pairs.items()}
     renamed = {merged[name]: name for name in outputs & merged.keys()}
@@ -159,30 +158,27 @@ def implicit_int8(model: onnx.ModelProto) -> ImplicitInt8:
     for node in plain.graph.node:
         node.input[:] = [survivor(name) for name in node.input]
         node.output[:] = [survivor(name) for name in node.output]
-    used = consumers(plain.graph)
-    plain.graph.initializer.extend(
-        numpy_helper.from_array(value, name)
-        for name, value in (values | weights).items()
-        if name in used
-    )
+    for name in consumers(plain.graph):
+        if name in weights or name in values:
+            value = _rounded(weights[name], values) if name in weights else values[name]
+            plain.graph.initializer.append(numpy_helper.from_array(value, name))
     unquantised = (n.name for n in graph.node if n.op_type == "Conv" and n.input[1] not in weights)
     return ImplicitInt8(plain, scales, frozenset(unquantised))
 
 
-def _dequantised_weights(
-    graph: onnx.GraphProto, values: dict[str, NDArray[Any]]
-) -> dict[str, NDArray[Any]]:
-    """What each constant's Q/DQ pair gives, under the name of the pair's output."""
-    readers = consumers(graph)
-    weights: dict[str, NDArray[Any]] = {}
-    for node in graph.node:
-        if node.op_type == "QuantizeLinear" and node.input[0] in values:
-            kernel, scale = values[node.input[0]], values[node.input[1]]
-            if scale.ndim:
-                scale = scale.reshape(-1, *[1] * (kernel.ndim - 1 - attribute(node, "axis", 1)))
-            rounded = np.clip(np.rint(kernel / scale), -128, 127) * scale
-            weights |= {reader.output[0]: rounded for reader in readers[node.output[0]]}
-    return weights
+def _pairs(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    """Each Q/DQ pair's first node, under the name of the pair's output."""
+    made_by = producers(graph)
+    return {n.output[0]: made_by[n.input[0]] for n in graph.node if n.op_type == "DequantizeLinear"}
+
+
+def _rounded(quantise: onnx.NodeProto, values: dict[str, NDArray[Any]]) -> NDArray[Any]:
+    """What the Q/DQ pair that starts with this node makes of its constant."""
+    kernel, scale = values[quantise.input[0]], values[quantise.input[1]]
+    if scale.ndim:
+        scale = scale.reshape(-1, *[1] * (kernel.ndim - 1 - attribute(quantise, "axis", 1)))
+    rounded: NDArray[Any] = np.clip(np.rint(kernel / scale), -128, 127) * scale
+    return rounded
 
 
 def _data_inputs(node: onnx.NodeProto) -> range:
