@@ -16,7 +16,7 @@ _OLDEST = (8, 6)
 
 def find_tensorrt() -> ModuleType | None:
     """The module `tensorrt`, else `tensorrt_rtx`, else None. A broken install is an error."""
-    name = next(filter(find_spec, ("tensorrt", "tensorrt_rtx")), None)
+    name = next(filter(_is_installed, ("tensorrt", "tensorrt_rtx")), None)
     if name is None:
         return None
     try:
@@ -26,16 +26,19 @@ def find_tensorrt() -> ModuleType | None:
             f"{name} is installed but does not load: {error}. On a Jetson, use JetPack's own, from "
             "a virtual environment made with --system-site-packages. Elsewhere, reinstall it."
         ) from error
-    # A mere folder of that name imports too, as an empty namespace package.
     if not hasattr(trt, "Builder"):
-        raise YoloEdgeError(
-            f"{trt.__file__ or trt.__path__[0]} hides the real {name}. Rename or remove it."
-        )
+        raise YoloEdgeError(f"{trt.__file__} hides the real {name}. Rename it.")
     if not is_rtx(trt) and tensorrt_version(trt) < _OLDEST:
         raise YoloEdgeError(
             f"TensorRT {trt.__version__} is too old: yolo-edge needs 8.6 (JetPack 6) or later."
         )
     return trt
+
+
+def _is_installed(name: str) -> bool:
+    """A mere folder of that name would import too, as an empty namespace package."""
+    spec = find_spec(name)
+    return spec is not None and bool(spec.origin or not spec.submodule_search_locations)
 
 
 def is_rtx(trt: ModuleType) -> bool:

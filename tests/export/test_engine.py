@@ -308,6 +308,7 @@ def test_dla_that_cannot_be_had(user, options, expected):
 @pytest.mark.parametrize(("version", "lacking"), [(None, "TensorRT"), ("11", "an NVIDIA GPU")])
 def test_a_machine_that_cannot_build(user, version, lacking):
     user.folders = [tensorrt_folder(version)] if version else []
+    (user.home / "tensorrt").mkdir()  # A folder of that name is no install.
     assert f"needs {lacking}" in user.fail(user.start(f"assert not can_build(); {BUILD}"))
 
 
