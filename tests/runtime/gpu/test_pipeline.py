@@ -1,0 +1,147 @@
+"""Whole backends against the CPU's, on the doubles and on a real GPU."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from tests.runtime.gpu.cases import (
+    LAYOUTS,
+    assert_alike,
+    assert_same_but_for_near_ties,
+    on_cpu,
+    random_frame,
+    scene,
+    small_model,
+)
+from tests.support import ROOT, data
+from yolo_edge import Detector
+from yolo_edge.description import BuildOptions
+from yolo_edge.detections import Thresholds
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.export.engine import ensure_engine
+from yolo_edge.frames import Frame
+from yolo_edge.images import images_under, read_image
+from yolo_edge.models import Overrides, load_model
+from yolo_edge.runtime.gpu import time_engine
+
+THRESHOLDS = Thresholds(conf=0.2)
+only_tensorrt = pytest.mark.parametrize("backend_name", ["tensorrt"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _every_graph_is_captured(caplog):
+    yield
+    assert not [record for record in caplog.get_records("call") if "No CUDA graph" in record.msg]
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance", "share"),
+    [("fp32", 1e-3, 0.95), ("fp16", 0.01, 0.8), ("int8", 0.02, 0.8)],
+)
+def test_changing_batches_sizes_and_layouts(open_backend, precision, tolerance, share):
+    model = small_model(precision, max_batch=3)
+    frames = [scene(90 + 70 * seed, 200 - 21 * seed, seed) for seed in range(4)]
+    frames += [random_frame(65, 49, layout, padding=3) for layout in LAYOUTS]
+    expected = on_cpu(model, THRESHOLDS, frames)
+    with open_backend(model, THRESHOLDS) as backend:
+        # Each batch size runs plainly first, and then from its graph.
+        for batch in ([0], [1], [2, 4], [3, 0, 5], [6, 1], [7, 2, 3], [5], [0]):
+            found = backend.detect([frames[index] for index in batch])
+            for index, detections in zip(batch, found, strict=True):
+                assert_alike(detections, expected[index], tolerance, share)
+
+
+def test_results_outlive_the_next_frame_and_the_backend(open_backend):
+    with open_backend(small_model(), THRESHOLDS) as backend:
+        first, other, again = (backend.detect([scene(64, 48, seed)])[0] for seed in (0, 1, 0))
+    assert_same_but_for_near_ties(first, again)
+    assert first.xyxy.tobytes() != other.xyxy.tobytes()
+
+
+def test_detectors_open_run_and_close_on_any_thread(backend_name):
+    model = small_model(max_batch=2)
+    frames = [scene(100, 80, seed) for seed in range(6)]
+    expected = on_cpu(model, THRESHOLDS, frames)
+    with ThreadPoolExecutor(1) as opener:
+        detectors = [
+            opener.submit(Detector, model, backend=backend_name, conf=THRESHOLDS.conf).result()
+            for _ in range(2)
+        ]
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(detectors[index % 2], frames[index % 6]) for index in range(18)]
+        for index, call in enumerate(calls):
+            assert_alike(call.result(), expected[index % 6])
+        list(pool.map(Detector.close, detectors))
+
+
+def test_a_closed_backend_refuses_work(open_backend):
+    with open_backend(small_model(), THRESHOLDS) as backend:
+        with pytest.raises(ValueError, match="1 to 1 frames"):
+            backend.detect([scene(9, 9, 0)] * 2)
+        backend.close()
+        with pytest.raises(YoloEdgeError, match="closed"):
+            backend.detect([scene(9, 9, 0)])
+
+
+EXIT_WHILE_DETECTING = """
+import contextlib, pytest, sys, threading
+from tests.runtime.gpu.cases import scene, small_model
+from yolo_edge import Detector, YoloEdgeError
+if sys.argv[2] == "double":
+    from tests.doubles import plugged_in, torch_cuda
+    machine = plugged_in()
+    driver = machine.__enter__().driver
+    if sys.argv[1] == "torch":
+        torch_cuda.install(pytest.MonkeyPatch(), driver)
+detector, busy = Detector(small_model(), backend=sys.argv[1]), threading.Event()
+def work():
+    with contextlib.suppress(YoloEdgeError):
+        while len(detector(scene(80, 60, 0))):
+            busy.set()
+threading.Thread(target=work, daemon=True).start()
+sys.exit(not busy.wait(300))
+"""
+
+
+def test_a_process_may_end_while_a_thread_detects(machine, backend_name):
+    script = [EXIT_WHILE_DETECTING, backend_name, "double" if machine else "real"]
+    result = subprocess.run(
+        [sys.executable, "-c", *script], cwd=ROOT, capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stderr
+    assert "PyCUDA" not in result.stderr
+
+
+@only_tensorrt
+def test_timing_an_engine(backend_name):
+    model = small_model("fp16", max_batch=2)
+    assert 0 < time_engine(model, ensure_engine(model, None)) < 60
+
+
+@pytest.mark.parametrize(
+    ("weights", "conf"),
+    [
+        ("yolo-fastest-1.1", 0.25),
+        ("yolo-fastest-1.1", 0.001),
+        ("MobileNetV2-YOLOv3-Nano-voc", 0.25),
+    ],
+)
+def test_a_real_model_on_real_images(machine, backend_name, weights, conf):
+    names = data("models/voc.names") if "voc" in weights else None
+    model = load_model(data(f"models/{weights}.weights"), Overrides(names=names)).onnx
+    model = replace(model, build=BuildOptions("fp32"))
+    frames = [Frame((read_image(path),)) for path in images_under(data("coco/val2017"))[:7]]
+    expected = on_cpu(model, Thresholds(conf), frames)
+    with Detector(model, backend=backend_name, conf=conf, batch=3) as detector:
+        assert (detector.backend, detector.max_batch) == (backend_name, 3)
+        found = detector.detect(frames)
+    assert sum(map(len, expected)) > 7
+    for detections, wanted in zip(found, expected, strict=True):
+        # The double's network gives the CPU's very numbers.
+        if machine and backend_name == "tensorrt":
+            assert_same_but_for_near_ties(detections, wanted)
+        elif len(wanted):
+            assert_alike(detections, wanted)

@@ -1,0 +1,116 @@
+"""The preprocessing kernel against its CPU twin."""
+
+import platform
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.runtime.gpu.cases import LAYOUTS, on_one_gpu, random_frame
+from yolo_edge.description import InputSpec
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.frames import Frame
+from yolo_edge.runtime.preprocess import preprocess
+
+pytestmark = pytest.mark.usefixtures("machine")
+
+
+@contextmanager
+def kernel_for(spec, max_batch=1):
+    import pycuda.driver as cuda
+
+    from yolo_edge.runtime.gpu.device import Gpu
+    from yolo_edge.runtime.gpu.launcher import Launcher
+    from yolo_edge.runtime.gpu.network import DeviceArray
+    from yolo_edge.runtime.gpu.stages import Preprocessor
+    from yolo_edge.runtime.gpu.staging import Staging
+
+    def run(frames):
+        for slot, frame in zip(staging.slots, frames, strict=False):
+            slot.put(frame)
+        stage.enqueue(len(frames))
+        result = np.empty(images.shape, np.float32)
+        cuda.memcpy_dtoh_async(result, images.address, gpu.stream)
+        gpu.stream.synchronize()
+        return result
+
+    with closing(Gpu()) as gpu, gpu.current:
+        staging = Staging(gpu, spec, max_batch)
+        images = DeviceArray.zeros(gpu, (max_batch, 3, spec.height, spec.width), np.float32)
+        stage = Preprocessor(Launcher(gpu), staging, spec, images)
+        yield run
+
+
+def check(spec, *batches):
+    with kernel_for(spec, max(map(len, batches))) as run:
+        for frames in batches:
+            for frame, image in zip(frames, run(frames), strict=False):
+                expected = np.empty_like(image)
+                levels = allowed_levels(frame, preprocess(frame, spec, expected))
+                np.testing.assert_allclose(image, expected, 0, levels * spec.scale * 1.001)
+
+
+def allowed_levels(frame, place):
+    """Bit for bit, but where OpenCV itself rounds another way: on Arm, and halving two channels."""
+    halved = frame.planes[-1].shape == (2 * place.height, 2 * place.width, 2)
+    if platform.machine() == "x86_64" and not halved:
+        return 0
+    return 1 if len(frame.planes) == 1 else 4
+
+
+frames = st.builds(
+    random_frame,
+    width=st.integers(1, 700),
+    height=st.integers(1, 150),
+    layout=st.sampled_from(LAYOUTS),
+    padding=st.sampled_from((0, 0, 1, 61)),
+    matrix=st.sampled_from(("bt601", "bt709")),
+    full_range=st.booleans(),
+)
+specs = st.builds(
+    InputSpec,
+    width=st.integers(1, 300),
+    height=st.integers(1, 40),
+    resize=st.sampled_from(("stretch", "letterbox")),
+    color=st.sampled_from(("rgb", "bgr")),
+    scale=st.sampled_from((1 / 255, 1.0)),
+    pad=st.integers(0, 255),
+)
+
+
+@on_one_gpu
+@given(specs, st.lists(st.lists(frames, min_size=1, max_size=3), min_size=1, max_size=3))
+def test_any_mix_of_sizes_layouts_and_pitches(spec, batches):
+    check(spec, *batches)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "size", [(1920, 1080), (3840, 2160), (640, 360), (320, 180), (1280, 720), (1081, 1921)]
+)
+def test_camera_sizes(size, layout):
+    check(InputSpec(320, 192, "letterbox"), [random_frame(*size, layout, matrix="bt709")])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_rows_far_wider_than_shared_memory(layout):
+    check(InputSpec(9, 2), [random_frame(50_001, 3, layout)], [random_frame(3, 50_001, layout)])
+
+
+def test_views_of_any_strides():
+    image = random_frame(90, 70).planes[0]
+    views = (image[::-1, ::-1, ::-1], image[5:61:2, 7:80:3], np.asfortranarray(image))
+    check(InputSpec(32, 8), [Frame((view,)) for view in views])
+
+
+def test_more_formats_than_are_remembered():
+    check(InputSpec(4, 2), *([random_frame(9 + index % 70, 7, seed=index)] for index in range(150)))
+
+
+@pytest.mark.parametrize("planes", [[(8, 8)], [(8, 8), (4, 4)], [(8, 8), (0, 4, 2)]])
+def test_a_malformed_frame_is_refused(planes):
+    frame = Frame(tuple(np.zeros(shape, np.uint8) for shape in planes), "nv12")
+    with kernel_for(InputSpec(8, 8)) as run, pytest.raises(YoloEdgeError, match="nv12 frame"):
+        run([frame])

@@ -1,0 +1,139 @@
+// Frames in pinned host memory to the network's input. The CPU twin is runtime/preprocess.py,
+// so the arithmetic is that of OpenCV's 8-bit resize and colour transform.
+#pragma once
+#include "frame.cuh"
+
+constexpr int PREPROCESS_THREADS = 256;
+constexpr int SPAN_BYTES = PREPROCESS_THREADS * sizeof(uint4);
+constexpr float WEIGHT_ONE = 2048;
+constexpr int COLOUR_BITS = 10;
+
+struct PreprocessArgs {
+    const FrameInfo* frames;
+    float* images;
+    int width, height;
+    int rgb;
+    int pad;
+    float scale;
+};
+
+// The two neighbours, along one axis, that an output pixel blends.
+struct Taps {
+    int first, second;
+    int first_weight, second_weight;
+};
+
+// Where in shared memory one channel's four neighbours lie.
+struct Window {
+    const unsigned char *upper, *lower;
+    Taps across, down;  // `across` counts bytes from `upper` and `lower`
+};
+
+__device__ __forceinline__ Taps taps_of(int index, int size, int source_size) {
+    // Whole numbers and one division give what OpenCV gets in doubles, which are slow on Orin.
+    const float centre = (float(2 * index + 1) * float(source_size) - float(size)) / float(2 * size);
+    const float whole = floorf(centre), part = centre - whole;
+    return {max(int(whole), 0), min(int(whole) + 1, source_size - 1),
+            __float2int_rn((1 - part) * WEIGHT_ONE), __float2int_rn(part * WEIGHT_ONE)};
+}
+
+// How many output columns can be fed from one span of each plane.
+__device__ __forceinline__ int columns_per_pass(const FrameInfo& frame) {
+    int columns = PREPROCESS_THREADS;
+    for (int index = 0; index < frame.plane_count; ++index) {
+        const Plane& plane = frame.planes[index];
+        const int spare_pixels = (SPAN_BYTES - 16) / plane.step - 4;
+        columns = min(columns, 1 + spare_pixels * frame.place.width / plane.width);
+    }
+    return columns;
+}
+
+// Brings in the two source rows under output columns `first` to `last`, 16 bytes a thread.
+// Host memory is uncached on Orin and behind PCIe elsewhere, so bytes are never read one by one.
+__device__ __forceinline__ Window fetch(const Plane& plane, const Placement& place, int row,
+                                        int first, int last, uint4 (*spans)[PREPROCESS_THREADS]) {
+    const Taps down = taps_of(row, place.height, plane.height);
+    const int begin = taps_of(first, place.width, plane.width).first * plane.step;
+    const int end = (taps_of(last, place.width, plane.width).second + 1) * plane.step;
+    const size_t upper = size_t(plane.paired ? 2 * row : down.first) * plane.pitch;
+    const size_t lower = size_t(plane.paired ? 2 * row + 1 : down.second) * plane.pitch;
+
+    const uint4* words = reinterpret_cast<const uint4*>(plane.pixels);
+    const size_t upper_word = (upper + begin) / 16 + threadIdx.x;
+    const size_t lower_word = (lower + begin) / 16 + threadIdx.x;
+    uint4 upper_bytes = {}, lower_bytes = {};
+    if (upper_word * 16 < upper + end) upper_bytes = words[upper_word];
+    if (lower_word * 16 < lower + end) lower_bytes = words[lower_word];
+    spans[0][threadIdx.x] = upper_bytes;
+    spans[1][threadIdx.x] = lower_bytes;
+
+    Taps across = taps_of(min(first + int(threadIdx.x), last), place.width, plane.width);
+    across.first = across.first * plane.step - begin;
+    across.second = across.second * plane.step - begin;
+    return {reinterpret_cast<const unsigned char*>(spans[0]) + (upper + begin) % 16,
+            reinterpret_cast<const unsigned char*>(spans[1]) + (lower + begin) % 16, across, down};
+}
+
+__device__ __forceinline__ int blend_row(const unsigned char* row, const Taps& across) {
+    return (row[across.first] * across.first_weight + row[across.second] * across.second_weight) >> 4;
+}
+
+__device__ __forceinline__ int blend(const Window& window) {
+    const int upper = blend_row(window.upper, window.across) * window.down.first_weight >> 16;
+    const int lower = blend_row(window.lower, window.across) * window.down.second_weight >> 16;
+    return (upper + lower + 2) >> 2;
+}
+
+__device__ __forceinline__ int mix_colour(const int* row, int y, int u, int v) {
+    const int sum = row[0] * y + row[1] * u + row[2] * v + row[3] + (1 << (COLOUR_BITS - 1));
+    return min(max(sum >> COLOUR_BITS, 0), 255);
+}
+
+// One block writes one row of one image, so the grid is (height, batch) for any frame size.
+extern "C" __global__ void __launch_bounds__(PREPROCESS_THREADS) preprocess(PreprocessArgs args) {
+    __shared__ FrameInfo frame;
+    __shared__ uint4 spans[3][2][PREPROCESS_THREADS];
+    copy_together(frame, args.frames[blockIdx.y]);
+    __syncthreads();
+
+    const Placement place = frame.place;
+    const int row = int(blockIdx.x) - place.top;
+    const bool row_has_content = 0 <= row && row < place.height;
+    const size_t area = size_t(args.width) * args.height;
+    float* const green = args.images + (3 * blockIdx.y + 1) * area + size_t(blockIdx.x) * args.width;
+    float* const red = args.rgb ? green - area : green + area;
+    float* const blue = args.rgb ? green + area : green - area;
+
+    for (int x = threadIdx.x; x < args.width; x += PREPROCESS_THREADS)
+        if (!row_has_content || x < place.left || x >= place.left + place.width)
+            blue[x] = green[x] = red[x] = args.pad * args.scale;
+    if (!row_has_content) return;  // the whole block leaves together
+
+    const int columns = columns_per_pass(frame);
+    for (int first = 0; first < place.width; first += columns) {
+        const int last = min(first + columns, place.width) - 1;
+        Window windows[3];
+        windows[0] = fetch(frame.planes[0], place, row, first, last, spans[0]);
+#pragma unroll
+        for (int channel = 1; channel < 3; ++channel) {
+            if (channel < frame.plane_count) {
+                windows[channel] =
+                    fetch(frame.planes[channel], place, row, first, last, spans[channel]);
+            } else {
+                const Window& before = windows[channel - 1];
+                windows[channel] = {before.upper + 1, before.lower + 1, before.across, before.down};
+            }
+        }
+        __syncthreads();
+
+        if (first + int(threadIdx.x) <= last) {
+            const int a = blend(windows[0]), b = blend(windows[1]), c = blend(windows[2]);
+            const int x = place.left + first + threadIdx.x;
+            const bool yuv = frame.plane_count > 1;
+            blue[x] = (yuv ? mix_colour(frame.yuv_to_bgr, a, b, c) : a) * args.scale;
+            green[x] = (yuv ? mix_colour(frame.yuv_to_bgr + 4, a, b, c) : b) * args.scale;
+            red[x] = (yuv ? mix_colour(frame.yuv_to_bgr + 8, a, b, c) : c) * args.scale;
+        }
+        __syncthreads();
+    }
+}
