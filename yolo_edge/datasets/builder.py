@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from yolo_edge.datasets.dataset import MAX_CLASSES, Dataset, Sample
+from yolo_edge.datasets.dataset import MAX_CLASSES, UNSPLIT, Dataset, Sample
 from yolo_edge.datasets.problems import Outcome, Place, Problem
 from yolo_edge.errors import YoloEdgeError
 
 Box = tuple[float, float, float, float]
+_TAGS = ExifTags.Base
 _ROUNDING = 0.01  # pixels
 
 
@@ -38,7 +39,7 @@ class Picture(NamedTuple):
 @dataclass
 class Builder:
     path: Path
-    splits: dict[str, list[Sample]] = field(default_factory=dict)
+    splits: dict[str, dict[Path, Sample]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
     def note(self, place: Place, outcome: Outcome, kind: str, detail: object = "") -> None:
@@ -52,7 +53,9 @@ class Builder:
                 with Image.open(image) as opened:
                     # The base class's method, because a PNG's own would decode every pixel.
                     exif = Image.Image.getexif(opened)
-                    orientation, (width, height) = exif.get(ExifTags.Base.Orientation), opened.size
+                    orientation, (width, height) = exif.get(_TAGS.Orientation), opened.size
+                    if opened.format == "TIFF":  # Pillow has already turned this one's size.
+                        width, height = exif[_TAGS.ImageWidth], exif[_TAGS.ImageLength]
         except Image.DecompressionBombError as error:
             self.note(Place(image), "skipped", "the image is too large", error)
         except (OSError, ValueError, SyntaxError):
@@ -97,7 +100,8 @@ class Builder:
             np.array([label.crowd for label in kept.values()], bool),
             np.array([label.difficult for label in kept.values()], bool),
         )
-        self.splits.setdefault(split, []).append(sample)
+        if self.splits.setdefault(split, {}).setdefault(picture.path, sample) is not sample:
+            self.note(Place(picture.path), "error", "the image has two sets of labels in one split")
 
     def add_unlabelled(self, split: str, image: Path) -> None:
         if picture := self.open(image):
@@ -112,7 +116,13 @@ class Builder:
             raise YoloEdgeError(
                 f"{self.path} has {len(names):,} classes, and the limit is {MAX_CLASSES:,}."
             )
-        splits = dict(sorted(self.splits.items(), key=lambda split: split[0] != "train"))
+        if len(self.splits) > 1 and (loose := self.splits.pop(UNSPLIT, None)):
+            placed = {image for part in self.splits.values() for image in part}
+            for image in sorted(loose.keys() - placed):
+                self.note(Place(image), "repaired", "an image in no split was put in train")
+                self.splits.setdefault("train", {})[image] = loose[image]
+        order = ("train", "val", "test", UNSPLIT)
+        splits = {name: list(self.splits[name].values()) for name in order if name in self.splits}
         return Dataset(self.path, format_name, tuple(names), splits, self.problems)
 
     def _checked_box(self, label: Label, picture: Picture) -> Box | None:

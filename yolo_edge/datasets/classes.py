@@ -22,7 +22,7 @@ def match_classes(names: Sequence[str], known: Sequence[str]) -> Indices:
     Case, spaces, hyphens and underscores do not count. Where one side has only numbers for
     names and the other does not, classes match by position.
     """
-    if list(names) == list(known) or _numbered(names) != _numbered(known):
+    if list(names) == list(known) or numbered(names) != numbered(known):
         positions = np.arange(len(names))
         return np.where(positions < len(known), positions, -1)
     exact = {name: index for index, name in enumerate(known)}
@@ -30,7 +30,7 @@ def match_classes(names: Sequence[str], known: Sequence[str]) -> Indices:
     return np.array([exact.get(name, loose.get(_plain(name), -1)) for name in names], np.intp)
 
 
-def _numbered(names: Sequence[str]) -> bool:
+def numbered(names: Sequence[str]) -> bool:
     return all(name == str(index) for index, name in enumerate(names))
 
 

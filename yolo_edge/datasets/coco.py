@@ -10,8 +10,8 @@ from yolo_edge.datasets.builder import Builder, Label
 from yolo_edge.datasets.dataset import Dataset, split_in
 from yolo_edge.datasets.locating import IMAGE_FOLDERS, as_posix, image_index, locate
 from yolo_edge.datasets.problems import Place
-from yolo_edge.datasets.text import read_text
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import read_text
 from yolo_edge.images import is_image
 
 Id = int | float | str
@@ -57,7 +57,8 @@ def read_coco(path: Path, files: Sequence[Path]) -> Dataset:
     parsed = {file: _parse(file) for file in files}
     names = _class_names(list(parsed.values()))
     for file, content in parsed.items():
-        _read_split(builder, file, content, names)
+        split = split_in(file.stem, file.parent.name if files[1:] else "")
+        _read_split(builder, file, split, content, names)
     return builder.finish("COCO", names)
 
 
@@ -85,8 +86,7 @@ def _class_names(files: list[_File]) -> list[str]:
     return list(names)
 
 
-def _read_split(builder: Builder, file: Path, content: _File, names: list[str]) -> None:
-    split = split_in(file.stem, file.parent.name)
+def _read_split(builder: Builder, file: Path, split: str, content: _File, names: list[str]) -> None:
     labels = _labels(builder, file, content, names)
     folders = [file.parent, file.parent.parent]
     folders += [folder / name for folder in folders for name in IMAGE_FOLDERS]

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from yolo_edge.arrays import Floats
 from yolo_edge.datasets.problems import Problem
 from yolo_edge.errors import YoloEdgeError
+
+Item = TypeVar("Item")
 
 UNSPLIT = "all"
 MAX_CLASSES = 10_000
@@ -67,7 +70,7 @@ class Dataset:
         if name in ("train", "val") and "val" not in self.splits:
             pool = self.splits.get("train") or self.splits.get(UNSPLIT)
             if pool:
-                train, val = _hold_out(pool)
+                train, val = hold_out(pool, lambda sample: sample.image)
                 return train if name == "train" else val
         if name not in self.splits:
             raise YoloEdgeError(
@@ -95,14 +98,20 @@ def split_in(*texts: str) -> str:
     return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), UNSPLIT)
 
 
+def spread(items: list[Item], most: int) -> list[Item]:
+    """All of `items`, or `most` of them at even steps."""
+    count = min(most, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
-def _hold_out(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+def hold_out(samples: list[Item], image: Callable[[Item], Path]) -> tuple[list[Item], list[Item]]:
     """Ordered by a hash of the name, so adding an image moves at most one other across."""
     if len(samples) < 2:
         return samples, samples
-    shuffled = sorted(samples, key=lambda sample: _digest(sample.image.stem))
+    shuffled = sorted(samples, key=lambda sample: _digest(image(sample).stem))
     count = min(max(1, round(len(samples) * _HELD_OUT_SHARE)), _MOST_HELD_OUT)
     return shuffled[count:], shuffled[:count]

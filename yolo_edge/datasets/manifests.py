@@ -9,9 +9,10 @@ import yaml
 from yolo_edge.datasets.dataset import UNSPLIT, Dataset, split_in
 from yolo_edge.datasets.locating import as_posix, locate, walk
 from yolo_edge.datasets.problems import Place, Problem
-from yolo_edge.datasets.text import lines_of, read_text
+from yolo_edge.datasets.text import lines_of
 from yolo_edge.datasets.yolo import read_yolo
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import read_names, read_text
 from yolo_edge.images import is_image
 
 MAX_YAML_BYTES = 1 << 20
@@ -62,7 +63,7 @@ def read_darknet_data(file: Path) -> Dataset:
     if written := values.get("names"):
         if (names_file := locate(written, bases)) is None:
             raise YoloEdgeError(f"{file} says names = {written}, which is not found.")
-        names = _read_names(names_file)
+        names = read_names(names_file)
         if values.get("classes", str(len(names))) != str(len(names)):
             raise YoloEdgeError(
                 f"{file} says classes = {values['classes']}, but {names_file} lists {len(names)}."
@@ -85,7 +86,7 @@ def read_bare(path: Path) -> Dataset:
     else:
         sources[UNSPLIT] = [path]
     names = {
-        tuple(_read_names(file)): file
+        read_names(file): file
         for file in walk(root)
         if file.name.lower() == "classes.txt" or file.suffix in (".names", ".labels")
     }
@@ -93,10 +94,6 @@ def read_bare(path: Path) -> Dataset:
         listed = " and ".join(map(str, names.values()))
         raise YoloEdgeError(f"{listed} list different classes. Choose with a data.yaml.")
     return read_yolo(path, sources, next(iter(names), None))
-
-
-def _read_names(file: Path) -> list[str]:
-    return [name for line in read_text(file).splitlines() if (name := line.strip())]
 
 
 def _parse_yaml(file: Path) -> _Yaml:
@@ -134,7 +131,8 @@ def _read_entries(
 def _source(written: str, bases: list[Path]) -> Path | None:
     """A folder is never taken for another split's: valid/images must not become images."""
     path = as_posix(written)
+    if not path.parts:
+        return bases[0]
     found = locate(str(path).removeprefix("../"), bases) or locate(written, bases)
-    if found and found.is_dir() and split_in(*found.parts[-2:]) == UNSPLIT:
-        return found if split_in(*path.parts[-2:]) == UNSPLIT else None
-    return found
+    in_split_folder = path.parent.name.isalpha() and split_in(path.parent.name) != UNSPLIT
+    return None if found and in_split_folder and found.parent.name != path.parent.name else found

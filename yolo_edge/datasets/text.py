@@ -1,17 +1,10 @@
-"""The small text files of a data set."""
+"""The lines of a label file or a list, with their places."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from yolo_edge.datasets.problems import Place
-from yolo_edge.errors import YoloEdgeError
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+from yolo_edge.files import read_text
 
 
 def lines_of(path: Path) -> Iterator[tuple[Place, str]]:

@@ -29,7 +29,7 @@ def read_voc(root: Path, files: Sequence[Path]) -> Dataset:
     listed = _image_sets(root)
     has_sets = bool(listed)
     class_ids: dict[str, int] = {}
-    labelled = set()
+    labelled, own_stems = set(), {stem_key(file.stem) for file in files}
     for file in files:
         splits = [split_in(*file.parent.relative_to(root).parts)]
         if has_sets:
@@ -42,7 +42,9 @@ def read_voc(root: Path, files: Sequence[Path]) -> Dataset:
         # The file's own name comes first: renaming a pair of files leaves <filename> stale.
         stated = as_posix(tree.findtext("filename") or "")
         hints = (*file.parts, stated.name)
-        image = images.closest(file.stem, hints) or images.closest(stated.stem, hints)
+        image = images.closest(file.stem, hints)
+        if image is None and stem_key(stated.stem) not in own_stems:
+            image = images.closest(stated.stem, hints)
         labelled.add(image)
         if image is None:
             builder.note(Place(file), "skipped", "the image is not found", stated)

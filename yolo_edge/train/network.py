@@ -13,7 +13,7 @@ from yolo_edge.darknet.weights import Weights
 _ACTIVATIONS: dict[layers.Activation, Callable[[Tensor], Tensor]] = {
     "linear": lambda values: values,
     "leaky": partial(functional.leaky_relu, negative_slope=layers.LEAKY_SLOPE),
-    "relu": functional.relu,
+    "relu": functional.relu_,
     "logistic": torch.sigmoid,
     "mish": functional.mish,
     "swish": functional.silu,
@@ -83,6 +83,10 @@ class Network(nn.Module):
                 parts = [part.chunk(groups, 1)[group_id] if groups > 1 else part for part in inputs]
                 return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
             case layers.MaxPool(size=size, stride=stride, padding=padding):
+                if (layer.shape.height - 1) * stride + size <= first.shape[2] and (
+                    (layer.shape.width - 1) * stride + size <= first.shape[3] and padding < 2
+                ):  # No window reaches the padding, so copying to add it would be wasted.
+                    return functional.max_pool2d(first, size, stride)
                 sides = (padding // 2, padding - padding // 2)
                 padded = functional.pad(first, sides * 2, value=-torch.inf)
                 return functional.max_pool2d(padded, size, stride)
@@ -96,7 +100,8 @@ class Network(nn.Module):
             case layers.Multiply(activation=activation):
                 return _ACTIVATIONS[activation](first * inputs[1])
             case layers.Softmax():
-                return first.flatten(1).softmax(1)
+                # The loss takes logits: its own log-softmax keeps tiny shares from rounding to 0.
+                return first.flatten(1) if self.training else first.flatten(1).softmax(1)
             case layers.Yolo():
                 return first
         raise TypeError(f"No PyTorch form for {layer}.")

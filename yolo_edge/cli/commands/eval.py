@@ -31,7 +31,7 @@ def command(data: Path, split: str | None, as_json: bool, **detector_options: An
 
     dataset = load_dataset(data)
     with Detector(**detector_options) as detector:
-        split = split or dataset.scoring_split()
+        split = split or dataset.scoring_split(detector.description.trained_on)
         samples = dataset.split(split)
         log.info("Scoring %d images (split %s) on %s.", len(samples), split, detector.backend)
         progress = tqdm(samples, unit="image", disable=None, leave=False)

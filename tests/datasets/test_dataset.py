@@ -1,0 +1,136 @@
+import contextlib
+import json
+import logging
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.datasets import sets
+from tests.support import data
+from yolo_edge.cli.main import main
+from yolo_edge.datasets import load_dataset, read_dataset
+from yolo_edge.datasets.classes import match_classes
+from yolo_edge.datasets.dataset import fingerprint
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.images import read_image
+
+COPIES = ("pascalvoc_format", "yolo_format", "coco_format_v1")
+
+
+def test_three_formats_give_the_same_273_boxes_and_the_same_split():
+    copies = [load_dataset(data(f"voc100/{copy}")) for copy in COPIES]
+    first, *others = (sorted((n, *np.rint(box)) for n, *box in sets.labels(c)) for c in copies)
+    assert len(first) == 273
+    assert others == [first, first]
+    assert len({fingerprint(copy.split("val")) for copy in copies}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "images"),
+    [("bccd", 3, [205, 87, 72]), ("chess", 13, [202, 58, 29]), ("coco", 80, [160, 158])],
+)
+def test_real_sets_keep_their_own_splits(name, classes, images):
+    dataset = load_dataset(data(name))
+    assert (len(dataset.names), [len(part) for part in dataset.splits.values()]) == (
+        classes,
+        images,
+    )
+
+
+def test_a_model_is_never_scored_by_default_on_images_that_it_trained_on():
+    dataset = load_dataset(data("voc100/pascalvoc_format"))
+    train, val = dataset.split("train"), dataset.split("val")
+    assert (len(train), len(val), len({sample.image for sample in train + val})) == (80, 20, 100)
+    assert dataset.scoring_split(fingerprint(train)) == "val"
+    assert dataset.scoring_split("") == "all"
+
+
+def test_several_sets_in_one_folder_are_not_guessed_between():
+    with pytest.raises(YoloEdgeError, match=r"Name one: .*obj\.data.*\.json.*pascalvoc_format"):
+        load_dataset(data("voc100"))
+
+
+def test_repairs_are_counted_in_the_log(tmp_path, caplog):
+    with caplog.at_level(logging.WARNING):
+        load_dataset(sets.yolo(tmp_path, sets.ROWS * 3))
+    assert "4 repaired: a repeated label" in caplog.text
+
+
+def test_a_link_that_loops_is_walked_once(tmp_path):
+    (sets.yolo(tmp_path) / "images/again").symlink_to(tmp_path / "images")
+    assert sets.read(tmp_path) == (sets.BOXES, [])
+
+
+def test_classes_match_by_name_with_darknet_spellings():
+    darknet = ["motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor", "yak"]
+    coco = ["TV", "dining table", "potted plant", "couch", "airplane", "motorcycle"]
+    assert match_classes(darknet, coco).tolist() == [5, 4, 3, 2, 1, 0, -1]
+    assert match_classes(["0", "1", "2"], ["cat", "dog"]).tolist() == [0, 1, -1]
+    assert match_classes(["a", "A"], ["A", "b"]).tolist() == [-1, 0]
+
+
+def test_check_lists_every_bad_label_with_its_line():
+    result = CliRunner().invoke(main, ["data", "check", str(data("bccd"))])
+    assert result.exit_code == 0
+    for text in ("BloodImage_00338.xml, line 158", "BloodImage_00343.xml, line 50", "85.0%"):
+        assert text in result.stdout
+
+
+def test_check_goes_on_past_errors_and_fails(tmp_path):
+    sets.yolo(tmp_path, "0 40 30 40 40\n7 0.5 0.5 0.1 0.1\n")
+    result = CliRunner().invoke(main, ["data", "check", str(tmp_path)])
+    assert (result.exit_code, result.stdout.count("error: ")) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("layout", "file", "clean"),
+    [
+        (sets.voc, "Annotations/a.xml", sets.xml()),
+        (sets.yolo, "labels/a.txt", sets.ROWS),
+        (sets.yolo, "data.yaml", "train: images\nnc: 2\nnames: [cat, dog]\n"),
+        (sets.yolo, "obj.data", "classes=2\ntrain=images\nnames=labels/classes.txt\n"),
+        (sets.coco, "annotations/instances.json", json.dumps(sets.coco_content())),
+    ],
+    ids=["voc", "rows", "yaml", "data", "coco"],
+)
+def test_any_edit_gives_valid_boxes_or_a_clear_error(tmp_path, layout, file, clean):
+    layout(tmp_path)
+    words = st.sampled_from(["nan", "inf", "-", "9e99", "\0", "\n", '"', "null", " 7 ", "<", ""])
+
+    @given(st.integers(0, len(clean)), st.integers(0, 4), words | st.text(max_size=3))
+    def check(start, length, inserted):
+        sets.write(tmp_path / file, clean[:start] + inserted + clean[start + length :])
+        with contextlib.suppress(YoloEdgeError):
+            dataset = read_dataset(tmp_path)
+            for name, x1, y1, x2, y2 in sets.labels(dataset):
+                assert name in dataset.names
+                assert 0 <= x1 < x2 <= 200
+                assert 0 <= y1 < y2 <= 100
+
+    check()
+
+
+def test_an_image_outside_the_split_folders_is_trained_on(tmp_path):
+    for folder in ("train", "val", "more"):
+        sets.yolo(tmp_path / folder)
+    dataset = read_dataset(tmp_path)
+    assert [len(part) for part in dataset.splits.values()] == [2, 1]
+    assert [problem.outcome for problem in dataset.problems] == ["repaired"]
+
+
+def test_two_label_files_for_the_same_images_are_an_error(tmp_path):
+    sets.write(sets.coco(tmp_path) / "annotations/old.json", json.dumps(sets.coco_content()))
+    with pytest.raises(YoloEdgeError, match="two sets of labels"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_samples_size_is_that_of_the_decoded_image(tmp_path, suffix, orientation):
+    image = sets.picture(tmp_path / f"a.{suffix}", orientation=orientation)
+    sets.write(tmp_path / "a.txt", sets.ROWS)
+    (sample,) = read_dataset(tmp_path).split("all")
+    assert (sample.height, sample.width) == read_image(image).shape[:2]

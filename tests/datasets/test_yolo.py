@@ -1,0 +1,126 @@
+import pytest
+
+from tests.datasets.sets import BOXES, ROWS, picture, read, write, yolo
+from yolo_edge.datasets import load_dataset, read_dataset
+from yolo_edge.errors import YoloEdgeError
+
+
+@pytest.mark.parametrize(
+    ("rows", "repairs"),
+    [
+        (ROWS, 0),
+        ("\ufeff" + ROWS.replace("\n", "\r\n\r\n").replace(" ", "\t"), 0),
+        (ROWS.replace("0 0.2 ", "0.0 2e-1 ").strip(), 0),
+        (ROWS + ROWS, 2),
+        ("0 0.2 0.3 0.2 0.4\n1 0.751 0.7 0.502 0.6\n", 1),
+        ("0 0.1 0.1 0.3 0.2 0.2 0.5\n1 0.75 0.7 0.5 0.6\n", 1),
+    ],
+)
+def test_ordinary_files_give_the_clean_result(tmp_path, rows, repairs):
+    assert read(yolo(tmp_path, rows)) == (BOXES, ["repaired"] * repairs)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("0 40 30 40 40", "pixels"),
+        ("2 0.5 0.5 0.1 0.1", "2 is not from 0 to 1"),
+        ("-1 0.5 0.5 0.1 0.1", "not from 0 to 1"),
+        ("cat 0.5 0.5 0.1 0.1", "expected a class number"),
+        ("0 0,5 0,5 0,1 0,1", "expected a class number"),
+        ("0 0.5 0.5 0.1", "expected a class number"),
+    ],
+)
+def test_a_row_with_no_clear_meaning_is_an_error(tmp_path, row, cause):
+    with pytest.raises(YoloEdgeError, match=rf"a\.txt, line 3: .*{cause}"):
+        load_dataset(yolo(tmp_path, ROWS + row))
+
+
+def test_empty_and_missing_files_are_negatives(tmp_path):
+    yolo(tmp_path)
+    picture(tmp_path / "images/b b é.JPG")
+    write(tmp_path / "labels/b b é.txt", "")
+    picture(tmp_path / "images/c.webp")
+    write(tmp_path / "images/._a.jpg", "stray")
+    write(tmp_path / "images/.DS_Store", "stray")
+    dataset = read_dataset(tmp_path)
+    assert [len(sample.boxes) for sample in dataset.split("all")] == [2, 0, 0]
+    assert [problem.place.file.name for problem in dataset.problems] == ["c.webp"]
+
+
+def test_a_label_without_an_image_is_reported(tmp_path):
+    write(yolo(tmp_path) / "labels/b.txt", ROWS)
+    assert read(tmp_path) == (BOXES, ["skipped"])
+
+
+def test_an_unlabelled_image_does_not_take_its_namesakes_labels(tmp_path):
+    yolo(tmp_path / "train")
+    picture(tmp_path / "valid/images/a.jpg")
+    splits = read_dataset(tmp_path).splits
+    assert {name: len(part[0].boxes) for name, part in splits.items()} == {"train": 2, "val": 0}
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        "train: ../train/images\nval: ../valid/images\ntest:\nnc: 2\nnames: ['cat', 'dog']",
+        "path: /content/x\ntrain: train/images\nval: [valid/images]\nnames:\n  1: dog\n  0: cat",
+        "\ufeffnames: [cat, dog]\r\ntrain: C:\\set\\train\\images\r\nval: C:\\set\\valid\\images",
+        "path: .\ntrain: train\nvalid: list.txt\nnames: [cat, dog]\ndownload: import os",
+    ],
+)
+def test_data_yaml(tmp_path, manifest):
+    for split in ("train", "valid"):
+        (yolo(tmp_path / split) / "labels/classes.txt").unlink()
+    write(tmp_path / "list.txt", "./valid/images/a.jpg")
+    write(tmp_path / "data.yaml", manifest)
+    assert read(tmp_path) == (BOXES * 2, [])
+    assert list(read_dataset(tmp_path / "data.yaml").splits) == ["train", "val"]
+
+
+def test_yaml_names_stay_text(tmp_path):
+    write(yolo(tmp_path) / "data.yaml", "train: images\nnames: [no, 007]")
+    assert read_dataset(tmp_path).names == ("no", "007")
+
+
+def test_a_missing_split_does_not_become_another(tmp_path):
+    write(yolo(tmp_path) / "data.yaml", "train: images\nval: valid/images\nnames: [cat, dog]")
+    dataset = read_dataset(tmp_path)
+    assert list(dataset.splits) == ["train"]
+    assert "valid/images" in str(dataset.problems[0])
+
+
+@pytest.mark.parametrize(
+    ("manifest", "cause"),
+    [
+        ("train: images\nnc: 3\nnames: [cat, dog]", "nc: 3, but lists 2"),
+        ("train: images\nnames: {0: cat, 2: dog}", "no gaps"),
+        ("train: elsewhere\nnames: [cat, dog]", "elsewhere"),
+        ("names: [cat, dog", "not a valid data.yaml"),
+        ("a: &a [x, x]\nb: &b [*a, *a]\ntrain: images\nnames: [*b, *b]", "not a valid data.yaml"),
+        ("names: " + "[" * 5000, "not a valid data.yaml"),
+        ("names: []\n" + "#" * (1 << 20), "limit"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_data_yaml_names_the_cause(tmp_path, manifest, cause):
+    with pytest.raises(YoloEdgeError, match=cause):
+        read_dataset(write(yolo(tmp_path) / "data.yaml", manifest))
+
+
+def test_darknet_data_with_windows_paths(tmp_path):
+    for name in "ab":
+        picture(tmp_path / f"obj/{name}.jpg")
+        write(tmp_path / f"obj/{name}.txt", ROWS)
+    write(tmp_path / "obj.names", "cat\r\ndog\r\n\r\n")
+    write(tmp_path / "train.txt", "D:\\darknet\\data\\obj\\a.jpg\r\n")
+    write(tmp_path / "test.txt", "data/obj/b.jpg\ndata/obj/gone.jpg")
+    manifest = "classes= 2\ntrain = data/train.txt\nvalid = data\\test.txt\nnames = data/obj.names"
+    write(tmp_path / "obj.data", manifest)
+    assert read(tmp_path) == (BOXES * 2, ["skipped"])
+    assert list(read_dataset(tmp_path).splits) == ["train", "val"]
+
+
+def test_without_names_classes_go_by_number(tmp_path):
+    (yolo(tmp_path) / "labels/classes.txt").unlink()
+    assert read_dataset(tmp_path).names == ("0", "1")

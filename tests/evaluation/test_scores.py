@@ -1,0 +1,119 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from faster_coco_eval import COCO, COCOeval_faster
+
+from tests.support import data
+from yolo_edge import Detections, Detector, YoloEdgeError
+from yolo_edge.cli.main import main
+from yolo_edge.datasets import Sample, load_dataset
+from yolo_edge.evaluation import score
+from yolo_edge.images import read_image
+
+A, B, C = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 90, 50)
+NOWHERE = (0, 80, 10, 90)
+
+
+def sample(*boxes, crowd=(), difficult=()):
+    marks = (np.isin(range(len(boxes)), rows) for rows in (crowd, difficult))
+    xyxy = np.array(boxes, np.float32).reshape(-1, 4)
+    return Sample(Path("a.jpg"), 100, 100, xyxy, np.zeros(len(boxes), np.int32), *marks)
+
+
+def found(*boxes, class_id=0):
+    """Scores fall from 0.9 in steps of 0.1."""
+    scores = 0.9 - 0.1 * np.arange(len(boxes), dtype=np.float32)
+    xyxy = np.array(boxes, np.float32).reshape(-1, 4)
+    return Detections(xyxy, scores, np.full(len(boxes), class_id, np.int32))
+
+
+def scored(detections, samples):
+    return score(detections, samples, ["cat"], ["cat"])
+
+
+def test_a_worked_example():
+    scores = scored([found(A, A, B, NOWHERE)], [sample(A, B, C)])
+    assert scores.voc_ap == pytest.approx((1 + 2 / 3) / 3)
+    assert [scores.ap, scores.ap50] == pytest.approx([(34 + 33 * 2 / 3) / 101] * 2)
+    assert (scores.best_f1, scores.best_conf) == pytest.approx((2 / 3, 0.65))
+    assert (scores.per_class["cat"].precision, scores.per_class["cat"].recall) == (2 / 3, 2 / 3)
+
+
+@pytest.mark.parametrize("detections", [found(A), found(B, A)])
+def test_a_difficult_object_is_neither_rewarded_nor_punished(detections):
+    scores = scored([detections], [sample(A, B, difficult=[1])])
+    assert (scores.ap, scores.voc_ap, scores.best_f1) == pytest.approx((1, 1, 1))
+
+
+def test_a_crowd_excuses_any_number_of_boxes_inside_it():
+    scores = scored([found((41, 1, 45, 9), (50, 1, 55, 9), A)], [sample(A, C, crowd=[1])])
+    assert (scores.ap, scores.voc_ap) == pytest.approx((1, 1))
+
+
+def test_a_box_in_an_empty_image_is_a_false_one():
+    scores = scored([found(B), found(A)], [sample(), sample(A)])
+    assert (scores.ap, scores.voc_ap) == pytest.approx((0.5, 0.5))
+
+
+def test_no_detections_score_zero():
+    scores = scored([found()], [sample(A)])
+    assert (scores.ap, scores.voc_ap, scores.best_f1) == (0, 0, 0)
+
+
+def test_a_repeated_sample_counts_each_time():
+    hit, miss = sample(A), sample(B)
+    assert scored([found(A), found(A), found()], [hit, hit, miss]).voc_ap == pytest.approx(2 / 3)
+
+
+def test_classes_match_by_name():
+    scores = score([found(A, class_id=1)], [sample(A)], ["dog", "motorbike"], ["motorcycle"])
+    assert scores.per_class["motorcycle"].ap == pytest.approx(1)
+    with pytest.raises(YoloEdgeError, match="none of the labelled classes"):
+        score([found(A)], [sample(A)], ["dog"], ["cat"])
+
+
+def test_equals_the_scorer_run_on_the_original_file():
+    file = data("coco/annotations/instances_val2017.json")
+    dataset, truth = load_dataset(file), COCO(file)
+    samples, categories = dataset.split("val")[:60], sorted(truth.getCatIds())
+    with Detector(data("models/yolo-fastest-1.1.weights"), conf=0.001, backend="cpu") as detector:
+        detections = [detector(read_image(s.image)) for s in samples]
+    results = [
+        {"image_id": int(s.image.stem), "category_id": categories[kind], "score": confidence}
+        | {"bbox": [x1, y1, x2 - x1, y2 - y1]}
+        for s, d in zip(samples, detections, strict=True)
+        for (x1, y1, x2, y2), confidence, kind in zip(
+            d.xyxy.tolist(), d.confidence.tolist(), d.class_id, strict=True
+        )
+    ]
+    reference = COCOeval_faster(truth, truth.loadRes(results), "bbox")
+    reference.params.imgIds = [int(s.image.stem) for s in samples]
+    reference.run()
+    ours = score(detections, samples, detector.names, dataset.names)
+    assert [ours.ap, ours.ap50, ours.ap75] == pytest.approx(reference.stats[:3], abs=1e-4)
+
+
+def evaluate(model, dataset, *options):
+    arguments = ["eval", str(data(f"models/{model}.weights")), "--data", str(data(dataset))]
+    result = CliRunner().invoke(main, [*arguments, *options])
+    assert result.exit_code == 0, result.output
+    return result
+
+
+@pytest.mark.parametrize(
+    ("model", "reference"), [("yolo-fastest-1.1", 0.1396), ("yolo-fastest-1.1-xl", 0.1962)]
+)
+def test_eval_reaches_the_reference_figure(model, reference):
+    report = json.loads(evaluate(model, "coco", "--json").stdout)
+    assert reference - 0.003 <= report["ap"] <= reference + 0.01
+    assert (report["images"], report["split"], report["unknown_to_model"]) == (158, "val", [])
+
+
+def test_eval_scores_a_voc_model_on_the_coco_classes_that_it_knows():
+    result = evaluate("MobileNetV2-YOLOv3-Nano-voc", "coco")
+    rows = result.stdout.split("\n\n")[0].splitlines()
+    assert len(rows) == 1 + 20 + 1
+    assert "giraffe" in result.stderr

@@ -1,0 +1,85 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from yolo_edge.checkpoint import Checkpoint
+from yolo_edge.cli.main import main
+from yolo_edge.darknet.architectures import architecture_cfg
+from yolo_edge.darknet.cfg import parse_cfg
+from yolo_edge.datasets import load_dataset
+from yolo_edge.description import InputSpec
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.train.adapting import as_classifier
+from yolo_edge.train.hardware import open_hardware
+from yolo_edge.train.network import Network
+from yolo_edge.train.pretraining import ClassificationTask, ImageTree, ten_crops
+from yolo_edge.train.settings import Settings
+from yolo_edge.train.starting import starting_detector
+
+
+def write_tree(root, images):
+    """Stripes that run across, or down."""
+    random = np.random.default_rng(images)
+    for name, shape in (("across", (12, 1, 3)), ("down", (1, 12, 3))):
+        (root / name).mkdir(parents=True)
+        for number in range(images):
+            stripes = cv2.resize(random.integers(0, 256, shape, np.uint8), (80, 60))
+            cv2.imwrite(str(root / name / f"{number}.JPEG"), stripes)
+    return root
+
+
+def test_the_published_schedule(tmp_path, small_cfg):
+    tree, settings = ImageTree.read(write_tree(tmp_path, 5)), Settings("pretrain", "")
+    with open_hardware() as hardware:
+        task = ClassificationTask(settings, tree, InputSpec(224, 224), hardware)
+    (optimiser,) = task.optimisers(Network(parse_cfg(small_cfg.read_text())))
+    assert [optimiser.defaults[key] for key in ("lr", "momentum", "weight_decay")] == [
+        0.1,
+        0.9,
+        0.0005,
+    ]
+    stages = [(task.size(e / 170)[0], 0.1 * task.rate_share(0, e / 170)) for e in (80, 160, 169)]
+    assert task.epochs == 170
+    np.testing.assert_allclose(stages, [(224, 0.1 / 16), (448, 0.001), (448, 0.001)])
+    assert (len(tree.train), len(tree.val)) == (8, 2)
+
+
+def test_darknet53_with_1000_classes_is_the_stock_network():
+    cfg = architecture_cfg("darknet53")
+    assert parse_cfg(as_classifier(cfg, "darknet53", 1000, (256, 256))) == parse_cfg(cfg)
+
+
+def test_ten_crops_are_the_corners_the_centre_and_their_mirrors():
+    image = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
+    crops = ten_crops(image, (56, 56))
+    starts = [(0, 0), (0, 40), (8, 0), (8, 40), (4, 20)]
+    assert np.array_equal(crops[:5], [image[y : y + 56, x : x + 56] for y, x in starts])
+    assert np.array_equal(crops[5:], np.flip(crops[:5], 2))
+
+
+def test_a_tree_needs_classes(tmp_path):
+    with pytest.raises(YoloEdgeError, match="2 or more classes"):
+        ImageTree.read(write_tree(tmp_path, 2) / "across")
+
+
+def test_a_backbone_learns_to_classify_and_then_starts_a_detector(tmp_path, shapes):
+    write_tree(tmp_path / "tree/train", 32)
+    write_tree(tmp_path / "tree/val", 6)
+    options = "--arch edge --size 32 --epochs 16 --fine-epochs 2 --batch 16 --lr 0.03"
+    paths = ["--data", str(tmp_path / "tree"), "-o", str(tmp_path / "run")]
+    result = CliRunner().invoke(main, ["pretrain", *paths, *options.split()])
+    assert result.exit_code == 0, result.output
+    epochs = json.loads((tmp_path / "run/metrics.json").read_text())["epochs"]
+    assert len(epochs) == 18
+    assert max(epoch["scores"].get("top-1", 0) for epoch in epochs) > 0.9
+
+    best = tmp_path / "run/best.safetensors"
+    detector = starting_detector(Settings("train", "", weights=str(best)), load_dataset(shapes))
+    assert detector.origin == "edge"
+    classifier = Checkpoint.load(best).model
+    for name, tensor in classifier.weights.tensors.items():
+        if int(name.split(".")[0]) < len(classifier.graph.layers) - 3:
+            assert np.array_equal(detector.weights.tensors[name], tensor)

@@ -1,0 +1,138 @@
+import itertools
+import json
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from yolo_edge.checkpoint import Checkpoint
+from yolo_edge.cli.main import main
+from yolo_edge.darknet.model import load_darknet
+from yolo_edge.train import loop, runs
+from yolo_edge.train.settings import Settings
+
+COMMAND = [sys.executable, "-m", "yolo_edge"]
+
+
+def invoke(*arguments, code=0):
+    result = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def epochs_of(folder):
+    return json.loads((folder / "metrics.json").read_text())["epochs"]
+
+
+def tensors(path):
+    return Checkpoint.load(path).model.weights.tensors
+
+
+@pytest.fixture
+def train(shapes, small_cfg, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return ["train", "--data", str(shapes), "--arch", str(small_cfg)]
+
+
+@pytest.mark.parametrize("recipe", ["modern", "classic", "multi-anchor"])
+def test_each_recipe_learns_and_the_runtime_gives_its_score(train, shapes, tmp_path, recipe):
+    invoke(*train, "--recipe", recipe, "--epochs", 20)
+    folder = tmp_path / "runs/train"
+    best = max((epoch["scores"] for epoch in epochs_of(folder)), key=lambda s: s.get("AP", -1))
+    report = json.loads(invoke("eval", "--data", shapes, "--json").stdout)
+    assert best["AP50"] > 0.3
+    assert (report["split"], report["ap"]) == ("val", pytest.approx(best["AP"], abs=0.002))
+    assert (folder / "curves.png").stat().st_size
+    assert (folder / "predictions.jpg").stat().st_size
+
+    checkpoint = Checkpoint.load(folder / "best.safetensors")
+    assert len(checkpoint.images) == 64
+    if recipe == "classic":
+        assert not (folder / "best.weights").exists()
+    else:
+        darknet = load_darknet(folder / "best.weights")
+        assert darknet.description.heads == checkpoint.model.description.heads
+        assert darknet.description.input == checkpoint.model.description.input
+        np.testing.assert_equal(darknet.weights.tensors, checkpoint.model.weights.tensors)
+
+
+def test_after_kill_9_a_run_resumes_to_the_same_weights(train, tmp_path):
+    invoke(*train, "--epochs", 12, "-o", "whole")
+    with subprocess.Popen([*COMMAND, *train, "--epochs", "12"]) as process:
+        while not (tmp_path / "runs/train/predictions.jpg").exists() and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    reached = len(epochs_of(tmp_path / "runs/train"))
+    assert 0 < reached < 12
+    refusal = invoke("train", "--resume", "--epochs", 30, code=1)
+    assert "was started with epochs 12" in refusal.stderr
+    message = invoke(*train, "--resume").stderr
+    assert f"after epoch {reached}." in message or f"after epoch {reached - 1}." in message
+    np.testing.assert_equal(
+        tensors(tmp_path / "runs/train/last.safetensors"),
+        tensors(tmp_path / "whole/last.safetensors"),
+    )
+
+
+def test_a_new_run_never_overwrites_an_old_one(train, tmp_path):
+    invoke(*train, "--epochs", 1)
+    before = (tmp_path / "runs/train/best.safetensors").read_bytes()
+    invoke(*train, "--epochs", 1, "--weights", "runs/train")
+    assert "--resume" in invoke(*train, "-o", "runs/train", code=1).stderr
+    (tmp_path / "best.weights").touch()
+    assert "would overwrite" in invoke(*train, "-o", ".", code=1).stderr
+    assert (tmp_path / "runs/train-2/best.safetensors").exists()
+    assert (tmp_path / "runs/train/best.safetensors").read_bytes() == before
+
+
+def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(train, tmp_path):
+    assert "stopped being finite" in invoke(*train, "--lr", 1e30, code=1).stderr
+    kept = tensors(tmp_path / "runs/train/last.safetensors")
+    assert all(np.isfinite(tensor).all() for tensor in kept.values())
+
+
+def test_minutes_fit_the_whole_schedule(shapes, small_cfg, tmp_path, monkeypatch):
+    clock = itertools.count()
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    runs.train(Settings("train", str(shapes), str(small_cfg), minutes=2), tmp_path, started=0)
+    epochs = epochs_of(tmp_path)
+    assert 110 < epochs[-1]["seconds"] <= 122
+    assert epochs[-1]["learning_rate"] < max(epoch["learning_rate"] for epoch in epochs) / 50
+    assert epochs[-1]["scores"]
+
+
+def test_two_processes_share_each_batch(train, tmp_path):
+    """With the same images a step, two processes learn as one does, but for batch norm."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    options = [*train, "--epochs", "6"]
+    subprocess.run([*launcher, *COMMAND[1:], *options, "--batch", "8"], check=True, timeout=300)
+    assert [folder.name for folder in (tmp_path / "runs").iterdir()] == ["train"]
+    invoke(*options, "--batch", 16, "-o", "one")
+    two, one = (epochs_of(tmp_path / name) for name in ("runs/train", "one"))
+    assert two[-1]["losses"] == pytest.approx(one[-1]["losses"], rel=0.05)
+    state = Checkpoint.load(tmp_path / "runs/train/last.safetensors").state_text
+    assert json.loads(state)["step"] == 6 * 64 // 16
+
+
+def test_memory_stays_flat_on_a_set_ten_times_larger(shapes, tmp_path):
+    cfg = tmp_path / "coarse.cfg"
+    layer = "[convolutional]\nfilters=6\nsize=1\nstride=32\nactivation=linear\n"
+    cfg.write_text(f"[net]\nwidth=640\nheight=384\n{layer}[yolo]\nanchors=60,60\nclasses=1\n")
+    peaks = []
+    for copies in (1, 10):
+        root = tmp_path / str(copies)
+        root.mkdir()
+        for copy, file in itertools.product(range(copies), shapes.glob("*/*")):
+            (root / f"{copy}-{file.name}").symlink_to(file)
+        arguments = ["train", "--data", root, "--arch", cfg, "--epochs", "1", "-o", f"{root}-run"]
+        report = "print(*(line for line in open('/proc/self/status') if 'VmHWM' in line))"
+        script = f"from yolo_edge.cli.main import main; main(standalone_mode=False); {report}"
+        output = subprocess.check_output([sys.executable, "-c", script, *arguments])
+        peaks.append(int(output.split()[1]) * 1024)
+    # Holding the larger set's pixels would take 590 MB.
+    assert peaks[1] - peaks[0] < 100e6

@@ -1,0 +1,95 @@
+"""yolo-edge data"""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from yolo_edge.cli.options import EXISTING_PATH, size_option
+from yolo_edge.cli.training import (
+    arch_option,
+    given_settings,
+    recipe_options,
+    require_training_extra,
+    seed_option,
+)
+
+log = logging.getLogger(__name__)
+
+_path_argument = click.argument("path", type=EXISTING_PATH)
+
+
+@click.group("data")
+def command() -> None:
+    """Look at a VOC, COCO or YOLO data set."""
+
+
+@command.command()
+@_path_argument
+def check(path: Path) -> None:
+    """Count images and boxes, and list every bad label.
+
+    The exit status is 1 if the set has errors that stop `train` and `eval`.
+    """
+    from yolo_edge.datasets import read_dataset
+    from yolo_edge.datasets.summary import summary
+
+    dataset = read_dataset(path)
+    for line in summary(dataset):
+        click.echo(line)
+    if any(problem.outcome == "error" for problem in dataset.problems):
+        raise click.exceptions.Exit(1)
+
+
+@command.command()
+@_path_argument
+@arch_option
+@click.option("--weights", type=EXISTING_PATH, help="Compare with this model's anchors.")
+@size_option
+@click.option(
+    "--count", type=click.IntRange(1, 99), help="Clusters.  [default: as many as the model has]"
+)
+def anchors(path: Path, count: int | None, **options: Any) -> None:
+    """Cluster box sizes, and say whether that beats the model's anchors."""
+    from yolo_edge.darknet.cfg import parse_cfg
+    from yolo_edge.datasets import load_dataset
+    from yolo_edge.train.anchors import comparison
+    from yolo_edge.train.settings import Settings
+    from yolo_edge.train.transfer import chosen_architecture
+
+    settings = Settings("train", str(path), **given_settings(options))
+    cfg, origin, _ = chosen_architecture(settings)
+    samples = load_dataset(path).split("train")
+    click.echo(comparison(samples, parse_cfg(cfg, origin, settings.size), count))
+
+
+@command.command()
+@_path_argument
+@recipe_options
+@seed_option
+@click.option("--count", type=click.IntRange(1, 100), default=9, show_default=True, help="Images.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .jpg or .png file.  [default: samples.jpg in a new folder in ./runs]",
+)
+def show(path: Path, count: int, output: Path | None, **options: Any) -> None:
+    """Draw augmented samples with their true boxes and positive anchors.
+
+    True boxes have their class's colour, and ignored ones are grey. Positive anchors are white,
+    with a dot at the middle of their cell.
+    """
+    if output and output.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        raise click.BadParameter("expected a .jpg or .png file.", param_hint="-o")
+    require_training_extra()
+    from yolo_edge.datasets import load_dataset
+    from yolo_edge.files import unused_run_folder
+    from yolo_edge.train.preview import save_preview
+    from yolo_edge.train.settings import Settings
+
+    output = output or unused_run_folder("data") / "samples.jpg"
+    settings = Settings("train", str(path), **given_settings(options))
+    save_preview(settings, load_dataset(path), count, output)
+    log.info("Wrote %s", output)

@@ -1,0 +1,29 @@
+"""yolo-edge pretrain"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from yolo_edge.cli.options import EXISTING_PATH, size_option
+from yolo_edge.cli.training import run_options, start_or_resume
+
+
+@click.command("pretrain")
+@click.option("--data", type=EXISTING_PATH, help="A tree with a folder of images for each class.")
+@click.option(
+    "--arch",
+    metavar="NAME|CFG",
+    help="A classifier, or a detector whose backbone to train.  [default: darknet53]",
+)
+@size_option
+@click.option("--epochs", type=click.IntRange(min=1), help="Of the first stage.  [default: 160]")
+@click.option(
+    "--fine-epochs",
+    type=click.IntRange(min=0),
+    help="Of the second stage, at twice the size.  [default: 10]",
+)
+@run_options
+def command(output: Path | None, resume: bool, **options: Any) -> None:
+    """Train a backbone as a classifier, to start `train --weights` from."""
+    start_or_resume("pretrain", options, output, resume=resume)

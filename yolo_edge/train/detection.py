@@ -1,0 +1,124 @@
+"""Training a detector: its batches, its loss and its validation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from yolo_edge.boxes import Placement
+from yolo_edge.datasets import Dataset, Sample
+from yolo_edge.datasets.dataset import spread
+from yolo_edge.description import Description
+from yolo_edge.detections import Detections, Thresholds
+from yolo_edge.evaluation import score
+from yolo_edge.frames import Frame
+from yolo_edge.runtime.postprocess import postprocess
+from yolo_edge.runtime.preprocess import preprocess
+from yolo_edge.train.assignment import Targets
+from yolo_edge.train.augment import Augmenter, Example
+from yolo_edge.train.cache import ShrunkImages
+from yolo_edge.train.coding import AnchorGrid
+from yolo_edge.train.hardware import Hardware
+from yolo_edge.train.network import Network
+from yolo_edge.train.optimisers import muon_and_adamw
+from yolo_edge.train.recipes import recipe_for
+from yolo_edge.train.records import PREDICTIONS_FILE
+from yolo_edge.train.settings import Settings
+from yolo_edge.train.sheets import prediction_tile, save_sheet
+
+RATE = 0.02
+FINE_TUNING_RATE = 0.01
+WARM_UP_STEPS = 40
+MOSAIC_UNTIL = 0.75
+_LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_IMAGES = 100, 1000, 40_000
+_SHOWN = 12
+# Enough to rank checkpoints by, and it bounds the memory that scoring takes.
+_MOST_VALIDATED = 1000
+
+
+def targets_of(examples: Sequence[Example]) -> Targets:
+    _, *labels = zip(*examples, strict=True)
+    boxes, class_ids, ignored = (torch.from_numpy(np.concatenate(part)) for part in labels)
+    image = torch.repeat_interleave(torch.tensor([len(example.boxes) for example in examples]))
+    taught = ~ignored
+    return Targets(
+        boxes[taught], class_ids[taught].long(), image[taught], boxes[ignored], image[ignored]
+    )
+
+
+class DetectionTask:
+    def __init__(
+        self,
+        settings: Settings,
+        dataset: Dataset,
+        description: Description,
+        images: ShrunkImages,
+        hardware: Hardware,
+    ) -> None:
+        self._settings, self._description, self._hardware = settings, description, hardware
+        training, held_out = dataset.split("train"), dataset.split("val")
+        self._images, self._validation = images, spread(held_out, _MOST_VALIDATED)
+        self._augmenter = Augmenter(training, images, description.input, settings.flip)
+        self._recipe = recipe_for(settings)
+        self._grid = AnchorGrid(description, hardware.device)
+        self.training_images, self.validation_images = len(training), len(self._validation)
+        enough = min(max(_LEAST_EPOCHS, _WANTED_IMAGES // len(training)), _MOST_EPOCHS)
+        self.epochs = settings.epochs or enough
+
+    def optimisers(self, network: Network) -> list[Optimizer]:
+        usual = FINE_TUNING_RATE if self._settings.weights else RATE
+        return muon_and_adamw(network, self._settings.learning_rate or usual, self._hardware.dtype)
+
+    def rate_share(self, step: int, progress: float) -> float:
+        return min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * progress)) / 2
+
+    def losses(
+        self, network: nn.Module, draws: Sequence[tuple[int, Generator]], progress: float
+    ) -> dict[str, Tensor]:
+        hardware = self._hardware
+        mosaic = not self._recipe.published and progress < MOSAIC_UNTIL
+        examples = list(
+            hardware.loaders.map(lambda draw: self._augmenter.example(*draw, mosaic=mosaic), draws)
+        )
+        images = hardware.as_input(np.stack([e.image for e in examples]), self._description.input)
+        targets = Targets(*map(hardware.upload, targets_of(examples)))
+        with hardware.autocast():
+            outputs = network(images)
+        logits = self._grid.flatten(outputs)
+        chosen = self._recipe.assign(self._grid, targets, logits.detach())
+        return self._recipe.losses(self._grid, chosen, logits)
+
+    def validate(self, network: Network, progress: float, folder: Path) -> dict[str, float]:
+        """Through the runtime's own code before and after the network, as `eval` would score."""
+        samples, names, batch = self._validation, self._description.names, self._settings.batch or 1
+        found: list[Detections] = []
+        for start in range(0, len(samples), batch):
+            found += self._detect(network, samples[start : start + batch])
+        scores = score(found, samples, names, names)
+        tiles = [
+            prediction_tile(self._images(sample), sample, d[d.confidence > scores.best_conf], names)
+            for sample, d in spread(list(zip(samples, found, strict=True)), _SHOWN)
+        ]
+        save_sheet(tiles, folder / PREDICTIONS_FILE)
+        return {"AP": scores.ap, "AP50": scores.ap50}
+
+    def _detect(self, network: Network, samples: Sequence[Sample]) -> list[Detections]:
+        description, spec = self._description, self._description.input
+        inputs = np.empty((len(samples), 3, spec.height, spec.width), np.float32)
+        places: list[Placement] = []
+        shrunk = self._hardware.loaders.map(self._images, samples)
+        for sample, image, planes in zip(samples, shrunk, inputs, strict=True):
+            place = preprocess(Frame.from_image(image), spec, planes)
+            places.append(replace(place, source_width=sample.width, source_height=sample.height))
+        outputs = network(self._hardware.upload(torch.from_numpy(inputs)))
+        heads = [output.contiguous().cpu().numpy() for output in outputs]
+        return [
+            postprocess([head[row] for head in heads], description, Thresholds(0.001), place)
+            for row, place in enumerate(places)
+        ]

@@ -1,0 +1,161 @@
+"""Starting, resuming and finishing a run in its folder."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from msgspec import structs
+
+from yolo_edge.checkpoint import BEST_FILE, Checkpoint
+from yolo_edge.datasets import load_dataset
+from yolo_edge.datasets.dataset import spread
+from yolo_edge.description import decode
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import RUNS, unused_run_folder, write_atomically
+from yolo_edge.train.cache import ShrunkImages
+from yolo_edge.train.detection import DetectionTask
+from yolo_edge.train.hardware import Hardware, open_hardware
+from yolo_edge.train.loop import Loop, Task
+from yolo_edge.train.pretraining import ClassificationTask, ImageTree, starting_classifier
+from yolo_edge.train.records import CURVES_FILE, LAST_FILE, METRICS_FILE, PREDICTIONS_FILE
+from yolo_edge.train.settings import RunState, Settings
+from yolo_edge.train.starting import starting_detector
+
+log = logging.getLogger(__name__)
+
+_BATCHES = {"train": {"cpu": 8, "cuda": 16}, "pretrain": {"cpu": 32, "cuda": 64}}
+_CALIBRATION_IMAGES = 1000
+_RESULTS = ("best.*", METRICS_FILE, CURVES_FILE, PREDICTIONS_FILE)
+
+
+def train(settings: Settings, output: Path | None, started: float) -> Path:
+    """A new run, in `output` or a fresh folder under ./runs. Gives the folder."""
+    if output and (output / LAST_FILE).exists():
+        raise YoloEdgeError(f"{output} holds a run. Continue it with --resume, or use another -o.")
+    if output and (taken := [file for name in _RESULTS for file in output.glob(name)]):
+        raise YoloEdgeError(f"Training would overwrite {taken[0]}. Use another -o.")
+    with open_hardware() as hardware:
+        batch = settings.batch or _BATCHES[settings.command][hardware.device.type]
+        state = RunState(structs.replace(settings, batch=batch))
+        return _run(state, None, output, hardware, started)
+
+
+def resume(command: str, given: Mapping[str, Any], output: Path | None, started: float) -> Path:
+    """Continues the run in `output`, or the newest. `given` settings must be the run's own."""
+    with open_hardware() as hardware:
+        # Only the first machine has the folder.
+        found = _last_checkpoint(command, output) if hardware.leads else None
+        shared = hardware.from_leader(found)
+        assert shared is not None
+        folder, last, state = shared
+        for name, value in given.items():
+            own = getattr(state.settings, name)
+            # The data may have moved. Its classes are checked once it is read.
+            if name != "data" and value != own:
+                raise YoloEdgeError(
+                    f"{folder} was started with {name} {own}, so it cannot resume with {value}. "
+                    f"To build on it, start a new run with --weights {folder}."
+                )
+        state.settings = structs.replace(state.settings, **given)
+        if hardware.leads:
+            log.info("Resuming %s after epoch %d.", folder, len(state.history))
+        return _run(state, last, folder, hardware, started)
+
+
+def _last_checkpoint(command: str, output: Path | None) -> tuple[Path, Checkpoint, RunState]:
+    files = (output or RUNS).glob(LAST_FILE if output else f"*/{LAST_FILE}")
+    for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns):
+        last = Checkpoint.load(file)
+        state = decode(last.state_text, RunState, file)
+        if state.settings.command == command:
+            return file.parent, last, state
+    raise YoloEdgeError(f"{output or RUNS} holds no `{command}` run to resume.")
+
+
+def _run(
+    state: RunState,
+    last: Checkpoint | None,
+    output: Path | None,
+    hardware: Hardware,
+    started: float,
+) -> Path:
+    with ExitStack() as stack:
+        task, start = stack.enter_context(_prepared(state.settings, last, hardware))
+        loop = Loop(task, start, state, hardware, started)
+        folder = output or unused_run_folder(state.settings.command)
+        if hardware.leads:
+            stack.enter_context(_claimed(folder, fresh=last is None))
+            spec = start.model.description.input
+            log.info(
+                "Training at %dx%d on %s, with %d images and %d more to validate. Results: %s",
+                *(spec.width, spec.height, hardware),
+                *(task.training_images, task.validation_images, folder),
+            )
+        try:
+            loop.run(folder)
+        except KeyboardInterrupt:
+            command = state.settings.command
+            log.info("Stopped. Continue with `yolo-edge %s --resume -o %s`.", command, folder)
+            raise
+        if hardware.leads:
+            _write_for_darknet(folder)
+            log.info("The best model scores %.1f: %s", 100 * state.best, folder / BEST_FILE)
+    return folder
+
+
+@contextmanager
+def _prepared(
+    settings: Settings, last: Checkpoint | None, hardware: Hardware
+) -> Iterator[tuple[Task, Checkpoint]]:
+    if settings.command == "pretrain":
+        tree = ImageTree.read(Path(settings.data))
+        start = last or Checkpoint(starting_classifier(settings, tree.names))
+        _require_same_classes(start, tree.names, settings)
+        yield ClassificationTask(settings, tree, start.model.description.input, hardware), start
+        return
+    dataset = load_dataset(Path(settings.data))
+    model = last.model if last else starting_detector(settings, dataset)
+    images = tuple(sample.image for sample in spread(dataset.split("train"), _CALIBRATION_IMAGES))
+    start = Checkpoint(model, images, state_tensors=last.state_tensors if last else {})
+    _require_same_classes(start, dataset.names, settings)
+    if all(sample.ignored.all() for sample in dataset.split("val")):
+        raise YoloEdgeError(f"The validation images of {dataset.path} have no labelled object.")
+    with ShrunkImages(model.description.input) as shrunk:
+        yield DetectionTask(settings, dataset, model.description, shrunk, hardware), start
+
+
+def _require_same_classes(start: Checkpoint, names: tuple[str, ...], settings: Settings) -> None:
+    if start.model.description.names != names:
+        raise YoloEdgeError(f"The classes in {settings.data} have changed since the run began.")
+
+
+@contextmanager
+def _claimed(folder: Path, *, fresh: bool) -> Iterator[None]:
+    """The system drops the lock with the process, so kill -9 leaves none behind."""
+    folder.mkdir(parents=True, exist_ok=True)
+    taken = YoloEdgeError(f"Another run is using {folder}.")
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise taken from None
+    with lock:
+        if fresh and (folder / LAST_FILE).exists():
+            raise taken
+        for leftover in folder.glob(".*.safetensors.*.tmp"):
+            leftover.unlink()
+        yield
+
+
+def _write_for_darknet(folder: Path) -> None:
+    best = folder / BEST_FILE
+    model = Checkpoint.load(best).model
+    if model.description.class_activation == "softmax":
+        log.info("No .weights file is written, because Darknet's [yolo] layer has no softmax.")
+        return
+    names = "".join(f"{name}\n" for name in model.description.names)
+    write_atomically(best.with_suffix(".cfg"), model.cfg.encode())
+    write_atomically(best.with_suffix(".names"), names.encode())
+    write_atomically(best.with_suffix(".weights"), model.weights.to_bytes(model.graph))

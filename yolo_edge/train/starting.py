@@ -1,0 +1,69 @@
+"""The model that a run starts with."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from yolo_edge.darknet.cfg import parse_cfg
+from yolo_edge.darknet.layers import Graph
+from yolo_edge.darknet.model import DarknetModel, describe
+from yolo_edge.darknet.weights import Weights, tensor_shapes
+from yolo_edge.datasets import Dataset
+from yolo_edge.datasets.dataset import fingerprint
+from yolo_edge.train.adapting import Anchors, for_training, heads_of, with_classes
+from yolo_edge.train.anchors import box_sizes, cluster
+from yolo_edge.train.recipes import Recipe, recipe_for
+from yolo_edge.train.settings import Settings
+from yolo_edge.train.transfer import chosen_architecture, transfer
+
+_PUBLISHED_ANCHORS_PER_HEAD = 3
+_OBJECTS_PER_HEAD = 4
+_HEAD_GAIN = 0.1
+
+
+def starting_detector(settings: Settings, dataset: Dataset) -> DarknetModel:
+    cfg, origin, source = chosen_architecture(settings)
+    cfg = with_classes(cfg, origin, max(len(dataset.names), 1))
+    graph = parse_cfg(cfg, origin, settings.size)
+    recipe = recipe_for(settings)
+    cfg = for_training(cfg, graph, _anchors(graph, settings, recipe, dataset), recipe.centre_gain)
+    model = untrained(cfg, origin, dataset.names, settings.seed)
+    description = structs.replace(
+        model.description,
+        class_activation=recipe.class_activation,
+        trained_on=fingerprint(dataset.split("train")),
+    )
+    model = replace(model, description=description)
+    return transfer(source, model) if source else model
+
+
+def untrained(cfg: str, origin: str, names: tuple[str, ...], seed: int) -> DarknetModel:
+    """He's initialisation. Heads start out predicting their anchors, and few objects."""
+    graph = parse_cfg(cfg, origin)
+    random = np.random.default_rng(seed)
+    tensors = {}
+    for name, shape in tensor_shapes(graph).items():
+        if name.endswith("kernel"):
+            gain = _HEAD_GAIN if int(name.partition(".")[0]) + 1 in graph.outputs else 1
+            spread = gain * math.sqrt(2 / math.prod(shape[1:]))
+            tensors[name] = random.standard_normal(shape, np.float32) * np.float32(spread)
+        else:
+            tensors[name] = np.full(shape, name.endswith(("scale", "variance")), np.float32)
+    for index, head in heads_of(graph).items():
+        bias = tensors[f"{index - 1}.bias"].reshape(len(head.anchors), -1)
+        anchors = len(head.anchors) * head.shape.height * head.shape.width
+        bias[:, 4] = math.log(_OBJECTS_PER_HEAD / anchors)
+        bias[:, 5:] = -math.log(head.classes)
+    return DarknetModel(cfg, Weights(tensors), describe(graph, names), origin)
+
+
+def _anchors(graph: Graph, settings: Settings, recipe: Recipe, dataset: Dataset) -> Anchors:
+    sizes = box_sizes(dataset.split("train"), graph)
+    present = [head.anchors for head in heads_of(graph).values()]
+    if (settings.anchors or ("cluster" if recipe.published else "keep")) == "keep":
+        return present
+    counts = [_PUBLISHED_ANCHORS_PER_HEAD if recipe.published else len(own) for own in present]
+    parts = np.split(np.maximum(cluster(sizes, sum(counts)), 1), np.cumsum(counts)[:-1])
+    return [[(width, height) for width, height in part.tolist()] for part in parts]
