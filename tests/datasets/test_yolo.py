@@ -124,3 +124,8 @@ def test_darknet_data_with_windows_paths(tmp_path):
 def test_without_names_classes_go_by_number(tmp_path):
     (yolo(tmp_path) / "labels/classes.txt").unlink()
     assert read_dataset(tmp_path).names == ("0", "1")
+
+
+def test_class_names_become_distinct_single_lines(tmp_path):
+    write(yolo(tmp_path) / "data.yaml", 'train: images\nnames: [cat, cat, "", "big\\ndog"]')
+    assert read_dataset(tmp_path).names == ("cat", "cat 1", "2", "big dog")

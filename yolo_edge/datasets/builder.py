@@ -1,6 +1,7 @@
 """Turns the labels that a reader found into checked samples. All formats get the same repairs."""
 
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -123,7 +124,19 @@ class Builder:
                 self.splits.setdefault("train", {})[image] = loose[image]
         order = ("train", "val", "test", UNSPLIT)
         splits = {name: list(self.splits[name].values()) for name in order if name in self.splits}
-        return Dataset(self.path, format_name, tuple(names), splits, self.problems)
+        return Dataset(self.path, format_name, self._distinct(names), splits, self.problems)
+
+    def _distinct(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Each on one printable line, since names go into tables and into a .names file."""
+        kept: dict[str, None] = {}
+        for index, written in enumerate(names):
+            name = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", written).split())
+            while not name or name in kept:
+                kind = "a blank or repeated class name got its number"
+                self.note(Place(self.path), "repaired", kind, repr(written))
+                name = f"{name} {index}".strip()
+            kept[name] = None
+        return tuple(kept)
 
     def _checked_box(self, label: Label, picture: Picture) -> Box | None:
         x1, y1, x2, y2 = label.box
