@@ -6,16 +6,13 @@ import cv2
 import numpy as np
 from hypothesis import HealthCheck, settings
 
+from tests.export.samples import quantised
 from tests.networks import random_model
 from yolo_edge.boxes import iou
-from yolo_edge.calibration.calibrate import Methods, calibrate
-from yolo_edge.calibration.network import FloatNetwork
-from yolo_edge.calibration.placement import Placer
 from yolo_edge.description import BuildOptions
 from yolo_edge.export.writer import write_onnx
 from yolo_edge.frames import Frame
 from yolo_edge.runtime.cpu import CpuBackend
-from yolo_edge.runtime.preprocess import preprocess
 
 LAYOUTS = ("bgr", "bgrx", "nv12", "i420")
 # The fixture only plugs the GPU in, so examples may share it.
@@ -58,18 +55,7 @@ CFG = "".join(
 
 def small_model(precision="fp32", **build):
     model = replace(write_onnx(random_model(CFG)), build=BuildOptions(precision, **build))
-    if precision != "int8":
-        return model
-    inputs = [network_input(scene(80, 60, seed), model) for seed in range(4)]
-    placer = Placer(FloatNetwork.read(model.proto))
-    return replace(model, proto=calibrate(placer, inputs, Methods()).to_proto(placer.eligible))
-
-
-def network_input(frame, model):
-    spec = model.description.input
-    image = np.empty((3, spec.height, spec.width), np.float32)
-    preprocess(frame, spec, image)
-    return image
+    return quantised(model, **build) if precision == "int8" else model
 
 
 def on_cpu(model, thresholds, frames):

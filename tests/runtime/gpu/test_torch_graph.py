@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from msgspec import structs
 
+from tests.export.samples import noise
 from tests.networks import random_model
-from tests.runtime.gpu.cases import network_input, scene, small_model
+from tests.runtime.gpu.cases import small_model
 from tests.support import data
 from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
@@ -20,7 +21,7 @@ TorchGraph = pytest.importorskip("yolo_edge.runtime.gpu.torch_graph").TorchGraph
 
 
 def both_ways(model, reference=None):
-    images = np.stack([network_input(scene(80, 60, seed), model) for seed in (5, 6)])
+    images = np.stack(list(noise(model))[:2])
     names = [head.output for head in model.description.heads]
     expected = cpu_session((reference or model).proto).run(names, {INPUT_NAME: images})
     heads = {name: torch.empty(head.shape) for name, head in zip(names, expected, strict=True)}

@@ -123,7 +123,8 @@ __device__ __forceinline__ void each_candidate(const DetectArgs& args, int frame
         const int id = args.wanted_classes[wanted];
         const float logit = anchor.logit(5 + id);
         if (!args.softmax && !(logit > args.logit_floor)) continue;
-        const float score = objectness * (args.softmax ? expf(logit - peak) / total : sigmoid(logit));
+        const float score =
+            objectness * (args.softmax ? expf(logit - peak) / total : sigmoid(logit));
         if (score > args.conf) visit(key_of(score, unsigned(number) * args.class_count + id));
     }
 }
@@ -135,6 +136,7 @@ extern "C" __global__ void __launch_bounds__(DECODE_THREADS) decode(DetectArgs a
     if (number >= args.anchor_count) return;
     each_candidate(args, frame, number, threadIdx.x / WARP, CLASS_SLICES, [&](Key key) {
         const unsigned slot = atomicAdd(&args.candidate_counts[frame], 1u);
-        if (slot < unsigned(args.capacity)) args.candidates[size_t(frame) * args.capacity + slot] = key;
+        if (slot < unsigned(args.capacity))
+            args.candidates[size_t(frame) * args.capacity + slot] = key;
     });
 }

@@ -31,7 +31,8 @@ struct Window {
 
 __device__ __forceinline__ Taps taps_of(int index, int size, int source_size) {
     // Whole numbers and one division give what OpenCV gets in doubles, which are slow on Orin.
-    const float centre = (float(2 * index + 1) * float(source_size) - float(size)) / float(2 * size);
+    const float centre =
+        (float(2 * index + 1) * float(source_size) - float(size)) / float(2 * size);
     const float whole = floorf(centre), part = centre - whole;
     return {max(int(whole), 0), min(int(whole) + 1, source_size - 1),
             __float2int_rn((1 - part) * WEIGHT_ONE), __float2int_rn(part * WEIGHT_ONE)};
@@ -75,7 +76,8 @@ __device__ __forceinline__ Window fetch(const Plane& plane, const Placement& pla
 }
 
 __device__ __forceinline__ int blend_row(const unsigned char* row, const Taps& across) {
-    return (row[across.first] * across.first_weight + row[across.second] * across.second_weight) >> 4;
+    const int left = row[across.first], right = row[across.second];
+    return (left * across.first_weight + right * across.second_weight) >> 4;
 }
 
 __device__ __forceinline__ int blend(const Window& window) {
@@ -100,7 +102,8 @@ extern "C" __global__ void __launch_bounds__(PREPROCESS_THREADS) preprocess(Prep
     const int row = int(blockIdx.x) - place.top;
     const bool row_has_content = 0 <= row && row < place.height;
     const size_t area = size_t(args.width) * args.height;
-    float* const green = args.images + (3 * blockIdx.y + 1) * area + size_t(blockIdx.x) * args.width;
+    float* const green =
+        args.images + (3 * blockIdx.y + 1) * area + size_t(blockIdx.x) * args.width;
     float* const red = args.rgb ? green - area : green + area;
     float* const blue = args.rgb ? green + area : green - area;
 

@@ -65,7 +65,8 @@ __device__ __forceinline__ void compare_chunk(const DetectArgs& args, Tier& tier
         unsigned rivals = 0;
         for (int bit = 0; bit < min(WARP, own - word * WARP); ++bit) {
             const int other = start + word * WARP + bit;
-            if (tier.classes[other] == id && clash(args, tier.boxes[other], box)) rivals |= 1u << bit;
+            if (tier.classes[other] == id && clash(args, tier.boxes[other], box))
+                rivals |= 1u << bit;
         }
         tier.rivals[word][own] = rivals;
     }
@@ -152,7 +153,8 @@ extern "C" __global__ void __launch_bounds__(RANKING_THREADS) suppress(DetectArg
     int kept = 0, found = 0;
     for (int ranked = 0; ranked < considered && kept < args.max_det;) {
         KeyRange next = unranked;
-        if (int(stored) - ranked > TIER) next = top_part(each_stored, unranked, TIER / 2, TIER, scratch);
+        if (int(stored) - ranked > TIER)
+            next = top_part(each_stored, unranked, TIER / 2, TIER, scratch);
         const int gathered = gather(each_stored, next, tier.keys, scratch);
         sort_best_first(tier.keys, gathered);
         const int count = min(gathered, considered - ranked);
