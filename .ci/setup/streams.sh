@@ -3,7 +3,7 @@
 set -euo pipefail
 
 packages=(
-    chromium ffmpeg mosquitto xdotool xvfb
+    chromium chromium-driver ffmpeg mosquitto mosquitto-clients openssl systemd xdotool xvfb
     libgl1 libglib2.0-0 libice6 libsm6 libxext6 # for OpenCV's window
     python3-gi gir1.2-gstreamer-1.0 gir1.2-gst-plugins-base-1.0
     gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-plugins-bad gstreamer1.0-libav

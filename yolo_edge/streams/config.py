@@ -15,10 +15,13 @@ CONFIG_VERSION = 1
 _UNITS = {"KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 
 
-class RunConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class _Versioned(msgspec.Struct, frozen=True):
+    version: int = CONFIG_VERSION
+
+
+class RunConfig(_Versioned, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """Each field is the like-named option of `yolo-edge run`."""
 
-    version: int = CONFIG_VERSION
     sources: tuple[Source, ...] = msgspec.field(default=(), name="source")
     model: Path | None = None
     cfg: Path | None = None
@@ -64,13 +67,13 @@ def read_config(path: Path) -> RunConfig:
 
     try:
         text = path.read_text(encoding="utf-8-sig")
+        if (version := msgspec.toml.decode(text, type=_Versioned).version) > CONFIG_VERSION:
+            raise YoloEdgeError(f"{path} has format version {version}. Upgrade yolo-edge.")
         config = msgspec.toml.decode(text, type=RunConfig, dec_hook=to_path)
     except UnicodeDecodeError:
         raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except msgspec.DecodeError as error:
         raise YoloEdgeError(f"{path}: {error}.") from None
-    if config.version > CONFIG_VERSION:
-        raise YoloEdgeError(f"{path} has version {config.version}. Upgrade yolo-edge.")
 
     folder = path.parent
     changes: dict[str, Any] = {

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,12 +85,19 @@ def command(context: click.Context, /, **options: Any) -> None:
         names=config.names,
         resize=config.resize,
     )
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: runner.stop())
+    signalled = False
+
+    def on_signal(*_: object) -> None:
+        nonlocal signalled
+        signalled = True
+        runner.stop()
+
+    signal.signal(signal.SIGINT, on_signal)
+    signal.signal(signal.SIGTERM, on_signal)
     # After a fatal error the detector is left open: a failed GPU may hang while it is freed.
     status = 0 if runner.run(detector) else 1
-    if runner.left_threads:
-        sys.stderr.flush()
+    if signalled or runner.left_threads:
+        # Every output is closed, and unloading the libraries would use up the time for a stop.
         os._exit(status)
     detector.close()
     context.exit(status)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import product
 from urllib.parse import quote, unquote, urlsplit
 
 from yolo_edge.errors import YoloEdgeError
@@ -29,8 +30,9 @@ def redact(location: str) -> str:
 
 def scrub(message: str, location: str) -> str:
     """A library's `message` without the passwords of `location`, wherever it quotes them."""
-    secrets = {found["secret"].strip("\"'") for p in _SECRETS for found in p.finditer(location)}
-    secrets |= {os.environ.get(name, "") for name in _VARIABLE.findall(location)}
+    secrets = {os.environ.get(name, "") for name in _VARIABLE.findall(location)}
+    for pattern, text in product(_SECRETS, (location, *secrets)):
+        secrets |= {found["secret"].strip("\"'") for found in pattern.finditer(text)}
     spellings = {form for s in secrets if s for form in (s, quote(s, safe=""), unquote(s))}
     for secret in sorted(spellings, key=len, reverse=True):
         message = message.replace(secret, _MASK)

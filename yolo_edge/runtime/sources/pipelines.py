@@ -39,7 +39,7 @@ def rtsp(url: str, transport: str) -> Pipeline:
     # decodebin picks by rank, and on a Jetson the hardware decoder has the highest.
     return Pipeline(
         f"rtspsrc name=source protocols={transport} latency=200 drop-on-latency=true "
-        f"tls-validation-flags=0 ! application/x-rtp,media=video ! decodebin ! {_download()}",
+        f"! application/x-rtp,media=video ! decodebin ! {_download()}",
         {"location": url},
     )
 

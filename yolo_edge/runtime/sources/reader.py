@@ -17,7 +17,7 @@ from yolo_edge.arrays import Pixels
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
 from yolo_edge.images import IMAGE_SUFFIXES, images_under, is_image, read_image
-from yolo_edge.runtime.sources import ffmpeg, gstreamer, pipelines, v4l2
+from yolo_edge.runtime.sources import gstreamer, live, pipelines, v4l2, videos
 from yolo_edge.runtime.sources.passwords import fill_url, redact, scrub
 from yolo_edge.runtime.sources.source import Capture, Source, SourceDownError
 
@@ -100,7 +100,7 @@ class Reader:
         url = f"{scheme.lower()}://{rest}"
         if url.startswith("rtsp") and self._uses_gstreamer():
             return self._piped(pipelines.rtsp(url, self._source.transport))
-        return partial(ffmpeg.read_url, url, self.name, self._source.transport)
+        return partial(live.read_url, url, self.name, self._source.transport)
 
     def _camera(self, stop: threading.Event) -> Generator[Capture]:
         device = cast(Path, self.device)
@@ -111,32 +111,26 @@ class Reader:
         elif self._uses_gstreamer():
             yield from self._piped(pipelines.usb(device, mode))(stop)
         else:
-            options = {
-                "input_format": v4l2.FORMATS[mode.fourcc][0],
-                "video_size": f"{mode.width}x{mode.height}",
-                "framerate": f"{mode.rate[0]}/{mode.rate[1]}",
-            }
-            try:
-                yield from ffmpeg.read_device(device, options, stop)
-            finally:
-                v4l2.release(device)
+            yield from live.read_device(device, mode, stop)
 
     def _file(self, index: int, stop: threading.Event) -> Generator[Capture]:
         path = self.files[index]
         if is_still(path):
             yield Capture(Frame((read_image(path),)), index / (self._source.fps or 1), path=path)
-        elif self._uses_gstreamer() and ffmpeg.suits_hardware_decoder(path):
+        elif self._uses_gstreamer() and videos.suits_hardware_decoder(path):
             yield from self._piped(pipelines.video_file(path))(stop)
+            if not stop.is_set():
+                videos.check_length(path)
         else:
-            yield from ffmpeg.read_file(path)
+            yield from videos.read_file(path)
 
 
-def read_frames(location: str | int | Path) -> Generator[Frame]:
+def read_frames(source: Source | str | int | Path) -> Generator[Frame]:
     """The frames of one source, spelled as for `run`. Any failure is raised, with no retry.
 
     A camera's frames never end: close the generator to let it go.
     """
-    reader = Reader(Source(str(location)))
+    reader = Reader(source if isinstance(source, Source) else Source(str(source)))
     try:
         for part in reader.parts:
             with closing(part(threading.Event())) as captures:

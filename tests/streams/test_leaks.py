@@ -1,0 +1,61 @@
+"""Native threads and handles must go at once, not whenever Python next collects garbage."""
+
+import gc
+
+import psutil
+import pytest
+
+from tests.streams.doubles import FixedDetector, result
+from tests.streams.rig import require_gstreamer, wait_until
+from yolo_edge.runtime.sources import Source
+from yolo_edge.streams.outputs.saving import Saver, Segments
+from yolo_edge.streams.scheduler import Streams
+
+
+@pytest.fixture
+def settles():
+    """Does something a few times, and waits until no more is held than after the first."""
+
+    def held():
+        process = psutil.Process()
+        return process.num_threads() + process.num_fds()
+
+    def check(action, slack=0):
+        action()
+        before = held()
+        for _ in range(4):
+            action()
+        wait_until(lambda: held() <= before + slack, "threads and handles to be let go", limit=20)
+
+    gc.disable()
+    yield check
+    gc.enable()
+
+
+def test_segments_leave_nothing_behind(tmp_path, settles):
+    saver, seconds = Saver("camera", {None: tmp_path / "a.mp4"}, Segments(1, None)), iter(range(9))
+    settles(lambda: saver.write(result(0, next(seconds))))
+    saver.close()
+
+
+@pytest.mark.parametrize("decoder", ["ffmpeg", "gstreamer"])
+def test_files_leave_nothing_behind(clip, decoder, settles):
+    def play():
+        with Streams(Source(str(clip), decoder=decoder), frames=5) as streams:
+            assert len(list(streams.detect(FixedDetector()))) == 5
+
+    if decoder == "gstreamer":
+        require_gstreamer()
+    settles(play, slack=2)  # GLib keeps idle workers
+
+
+def test_reconnecting_leaves_nothing_behind(server, clip, settles):
+    with Streams(server.url("camera")) as streams:
+        results = streams.detect(FixedDetector())
+
+        def come_and_go():
+            with server.publish("camera", clip):
+                next(results), next(results)
+            wait_until(lambda: streams.status()[0].state == "reconnecting")
+
+        settles(come_and_go)
