@@ -11,3 +11,7 @@ class GpuError(YoloEdgeError):
 
 class EngineLoadError(YoloEdgeError):
     """An engine file is damaged or was built elsewhere. Building it again may help."""
+
+
+class NoDlaError(YoloEdgeError):
+    """The model asks for a DLA core that this machine, or its TensorRT, lacks."""

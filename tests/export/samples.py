@@ -9,6 +9,7 @@ from tests.networks import random_model
 from tests.support import ROOT, TOOLS, require
 from yolo_edge.calibration.calibrate import Methods, calibrate
 from yolo_edge.calibration.network import FloatNetwork
+from yolo_edge.calibration.overflow import extreme_pictures
 from yolo_edge.calibration.placement import Placer
 from yolo_edge.description import BuildOptions
 from yolo_edge.export.dla import fallback_nodes
@@ -55,7 +56,7 @@ def quantised(model, leave=(), **build):
     """Every eligible convolution in INT8, but those in `leave`."""
     off_dla = fallback_nodes(model) if "dla_core" in build else None
     placer = Placer(FloatNetwork.read(model.proto), off_dla)
-    calibrated = calibrate(placer, list(noise(model)), Methods())
+    calibrated = calibrate(placer, extreme_pictures(model.description.input), Methods())
     proto = calibrated.to_proto([name for name in placer.eligible if name not in leave])
     return built_as(replace(model, proto=proto), precision="int8", **build)
 

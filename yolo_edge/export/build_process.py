@@ -20,7 +20,7 @@ from typing import IO, TypeAlias
 
 from tqdm import tqdm
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.errors import NoDlaError, YoloEdgeError
 from yolo_edge.export.builder import build_plan
 from yolo_edge.export.target import Target
 from yolo_edge.onnx_model import OnnxModel
@@ -92,10 +92,10 @@ def _follow(events: IO[bytes]) -> tuple[bytes | None, list[str]]:
                 case _Message(level, text):
                     bar.clear()
                     log.log(level, "%s", text)
+                case NoDlaError() | OSError():
+                    raise event
                 case YoloEdgeError():
                     raise _failure(str(event), errors)
-                case OSError():
-                    raise event
                 case bytes():
                     return event, errors
     return None, errors

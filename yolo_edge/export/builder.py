@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 
 from yolo_edge.description import BuildOptions
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.errors import NoDlaError, YoloEdgeError
 from yolo_edge.export.precision import fp32_node_names, implicit_int8, typed_fp16
 from yolo_edge.export.target import Target
 from yolo_edge.files import cache_folder, write_atomically
@@ -64,7 +64,7 @@ class _Build:
     def _use_dla(self, core: int) -> None:
         trt, cores = self._trt, self._builder.num_DLA_cores
         if not cores:
-            raise YoloEdgeError(
+            raise NoDlaError(
                 f"The model is exported for DLA, but {self._target.tensorrt} finds no DLA here. "
                 "It takes an AGX Orin or Orin NX, with TensorRT 8.6 to 10.7, or an AGX Orin with "
                 "11.4.1. Export without --dla to use the GPU."

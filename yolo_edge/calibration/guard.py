@@ -1,0 +1,81 @@
+"""Moves the most harmful layers to FP16 until the quantised model is accurate enough."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import onnx
+
+from yolo_edge.calibration.harm import retreat
+from yolo_edge.calibration.judge import Judge, Verdict
+from yolo_edge.calibration.placement import Placer
+from yolo_edge.errors import YoloEdgeError
+
+log = logging.getLogger(__name__)
+
+# Under this share of the multiply-adds, INT8 has too little left to gain over FP16.
+LEAST_INT8_SHARE = 0.5
+# In per cent. Less than this cannot be told from chance on a few dozen objects.
+_SHRINK_ALLOWED = 3.0
+# Judging costs a pass over the images, so it waits until the harm left has fallen this far.
+_STEP = 0.8
+
+
+@dataclass(frozen=True)
+class Trial:
+    int8_convs: list[str]
+    int8_share: float
+    precision_changes: int
+    verdict: Verdict
+
+    @property
+    def shrink(self) -> float:
+        return 100 * (1 - self.verdict.agreement.score_ratio)
+
+    def __str__(self) -> str:
+        basis = "an estimated " if self.verdict.ap is None else ""
+        return (
+            f"{self.int8_share:.0%} of the multiply-adds in INT8 lose {basis}"
+            f"{self.verdict.drop:.2f}% of the AP, and change scores by {-self.shrink:+.1f}%"
+        )
+
+
+def guard(
+    placer: Placer,
+    write: Callable[[list[str]], onnx.ModelProto],
+    harm: dict[str, float],
+    judge: Judge,
+    max_drop: float,
+) -> tuple[onnx.ModelProto, list[Trial]]:
+    """The first graph that passes, and the trials up to it. `write` makes a choice's graph."""
+    max_shrink = max(_SHRINK_ALLOWED, max_drop)
+    trials: list[Trial] = []
+    for int8 in _choices(placer, harm):
+        proto = write(int8)
+        share = placer.network.multiply_add_share(int8)
+        trial = Trial(int8, share, placer.layout(int8).precision_changes, judge(proto))
+        trials.append(trial)
+        log.info("%s.", trial)
+        if trial.verdict.drop <= max_drop and trial.shrink <= max_shrink:
+            return proto, trials
+    best = min(trials, key=lambda trial: trial.verdict.drop)
+    raise YoloEdgeError(
+        f"INT8 cannot keep the loss within {max_drop:g}% of the AP and {max_shrink:g}% of the "
+        f"scores while it holds {LEAST_INT8_SHARE:.0%} of the multiply-adds. At best, {best}. "
+        "Export with --fp16, calibrate on more varied images, or raise --max-drop."
+    )
+
+
+def _choices(placer: Placer, harm: dict[str, float]) -> Iterator[list[str]]:
+    """From everything eligible down to the least that is still worth calling INT8."""
+    judged_harm = math.inf
+    for int8, smaller in pairwise(chain(retreat(placer, harm), [[]])):
+        is_last = placer.network.multiply_add_share(smaller) < LEAST_INT8_SHARE
+        left = sum(harm[name] for name in int8)
+        if is_last or left < _STEP * judged_harm:
+            yield int8
+            judged_harm = left
+        if is_last:
+            return

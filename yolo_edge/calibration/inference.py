@@ -1,0 +1,44 @@
+"""Running a candidate graph over calibration pictures."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import onnx
+
+from yolo_edge.arrays import Floats
+from yolo_edge.calibration.pictures import Picture
+from yolo_edge.description import Description
+from yolo_edge.detections import Detections, Thresholds
+from yolo_edge.onnx_model import INPUT_NAME
+from yolo_edge.runtime.cpu import cpu_session
+from yolo_edge.runtime.postprocess import postprocess
+
+
+def raw_heads(
+    proto: onnx.ModelProto, description: Description, pictures: Iterable[Picture]
+) -> Iterator[list[Floats]]:
+    session = cpu_session(proto)
+    del proto
+    names = [head.output for head in description.heads]
+    for picture in pictures:
+        yield [head[0] for head in session.run(names, {INPUT_NAME: picture.tensor()[None]})]
+
+
+def detect(
+    proto: onnx.ModelProto, description: Description, pictures: list[Picture], conf: float
+) -> list[Detections]:
+    return [
+        postprocess(heads, description, Thresholds(conf), picture.place)
+        for heads, picture in zip(raw_heads(proto, description, pictures), pictures, strict=True)
+    ]
+
+
+def anchor_rows(heads: list[Floats], description: Description) -> Floats:
+    """One row of logits for each anchor: tx, ty, tw, th, objectness, then the classes."""
+    width = 5 + len(description.names)
+    return np.concatenate(
+        [
+            np.moveaxis(head.reshape(-1, width, head[0].size), 1, 2).reshape(-1, width)
+            for head in heads
+        ]
+    )

@@ -1,0 +1,123 @@
+"""A float ONNX graph in the form that calibration works on: convolutions with their own arrays."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from yolo_edge.arrays import Floats
+from yolo_edge.export import graph
+from yolo_edge.onnx_model import INPUT_NAME
+from yolo_edge.runtime.cpu import cpu_session
+
+# These only pick or move values, so they commute with quantising and with a positive scale.
+MOVERS = frozenset({"Concat", "Identity", "MaxPool", "Resize", "Slice"})
+
+
+@dataclass(frozen=True)
+class Conv:
+    """`kernel` is shaped (filters, channels / groups, height, width)."""
+
+    node: onnx.NodeProto
+    kernel: Floats
+    bias: Floats
+    multiply_adds: int
+
+    @property
+    def source(self) -> str:
+        return str(self.node.input[0])
+
+    @property
+    def groups(self) -> int:
+        return int(graph.attribute(self.node, "group", 1))
+
+    @property
+    def grouped_kernel(self) -> Floats:
+        """Shaped (groups, filters / groups, channels / groups, taps)."""
+        filters, channels = self.kernel.shape[:2]
+        return self.kernel.reshape(self.groups, filters // self.groups, channels, -1)
+
+
+@dataclass(frozen=True)
+class FloatNetwork:
+    """`skeleton` is the model without the convolutions' weights, which `convs` holds by name."""
+
+    skeleton: onnx.ModelProto
+    convs: dict[str, Conv]
+    shapes: dict[str, tuple[int, ...]]
+
+    @classmethod
+    def read(cls, proto: onnx.ModelProto) -> "FloatNetwork":
+        shapes, constants = graph.shapes(proto), graph.constants(proto.graph)
+        source = proto.graph
+        skeleton = helper.make_model(
+            helper.make_graph(source.node, source.name, source.input, source.output),
+            opset_imports=proto.opset_import,
+            ir_version=proto.ir_version,
+            producer_name=proto.producer_name,
+        )
+        convs = {}
+        for node in skeleton.graph.node:
+            if node.op_type == "Conv":
+                kernel, *bias = (constants[name] for name in node.input[1:])
+                cells = math.prod(shapes[node.output[0]][2:])
+                zeros = np.zeros(len(kernel), np.float32)
+                convs[node.name] = Conv(node, kernel, next(iter(bias), zeros), kernel.size * cells)
+                # Simplifying merges equal constants, but each layer's are about to change apart.
+                node.input[1:] = [f"{node.name}.kernel", f"{node.name}.bias"]
+        needed = {name for node in skeleton.graph.node for name in node.input}
+        needed -= {name for conv in convs.values() for name in conv.node.input[1:]}
+        skeleton.graph.initializer.extend(t for t in source.initializer if t.name in needed)
+        return cls(skeleton, convs, shapes)
+
+    @property
+    def nodes(self) -> Sequence[onnx.NodeProto]:
+        nodes: Sequence[onnx.NodeProto] = self.skeleton.graph.node
+        return nodes
+
+    @property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self.skeleton.graph.output]
+
+    def computed_inputs(self, node: onnx.NodeProto) -> list[str]:
+        """The node's inputs that are not constants."""
+        return [name for name in node.input if name in self.shapes]
+
+    def multiply_add_share(self, names: Iterable[str]) -> float:
+        total = sum(conv.multiply_adds for conv in self.convs.values())
+        return sum(self.convs[name].multiply_adds for name in names) / total
+
+    def with_convs(self, changed: dict[str, Conv]) -> "FloatNetwork":
+        return replace(self, convs=self.convs | changed)
+
+    def to_proto(self) -> onnx.ModelProto:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.skeleton)
+        for conv in self.convs.values():
+            for name, value in zip(conv.node.input[1:], (conv.kernel, conv.bias), strict=True):
+                add_constant(proto, name, value)
+        return proto
+
+    def observe(
+        self, tensors: Iterable[str], inputs: Iterable[Floats]
+    ) -> Iterator[dict[str, Floats]]:
+        """The named tensors and the input for one image after another, without the batch axis."""
+        names = [name for name in dict.fromkeys(tensors) if name != INPUT_NAME]
+        proto = self.to_proto()
+        extra = (name for name in names if name not in self.outputs)
+        proto.graph.output.extend(map(helper.make_empty_tensor_value_info, extra))
+        session = cpu_session(proto)
+        del proto
+        for image in inputs:
+            values = session.run(names, {INPUT_NAME: image[None]}) if names else []
+            yield {INPUT_NAME: image} | {n: v[0] for n, v in zip(names, values, strict=True)}
+
+
+def add_constant(proto: onnx.ModelProto, name: str, value: NDArray[Any]) -> str:
+    proto.graph.initializer.append(numpy_helper.from_array(value, name))
+    return name

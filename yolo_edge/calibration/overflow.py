@@ -1,0 +1,43 @@
+"""Finds the activations that FP16 cannot hold."""
+
+import numpy as np
+
+from yolo_edge.calibration.network import FloatNetwork
+from yolo_edge.calibration.pictures import Picture, spread
+from yolo_edge.description import InputSpec
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.frames import Frame
+
+# Half of FP16's largest value, to leave room for images that were not tried.
+LIMIT = float(np.finfo(np.float16).max) / 2
+_MOST_PICTURES = 16
+
+
+def overflowing_nodes(network: FloatNetwork, pictures: list[Picture]) -> tuple[str, ...]:
+    """The nodes that write or read a value over the limit, and so have to stay in FP32."""
+    inputs = (picture.tensor() for picture in spread(pictures, _MOST_PICTURES))
+    too_large = set()
+    for values in network.observe((node.output[0] for node in network.nodes), inputs):
+        for tensor, value in values.items():
+            peak = max(value.max(), -value.min())
+            if not np.isfinite(peak):
+                raise YoloEdgeError(
+                    f"{tensor} is NaN or infinite even in FP32: the model is broken."
+                )
+            if peak > LIMIT:
+                too_large.add(tensor)
+    return tuple(
+        node.name for node in network.nodes if too_large.intersection((*node.input, *node.output))
+    )
+
+
+def extreme_pictures(spec: InputSpec) -> list[Picture]:
+    """Extremes of brightness, colour and contrast, for a check with no real images at hand."""
+    random = np.random.default_rng(0)
+    images = [np.full((spec.height, spec.width, 3), level, np.uint8) for level in (0, 255)]
+    for side in (2, 8, 32):
+        cells = random.integers(
+            0, 2, (spec.height // side + 1, spec.width // side + 1, 3), np.uint8
+        )
+        images.append((cells * 255).repeat(side, 0).repeat(side, 1)[: spec.height, : spec.width])
+    return [Picture.of("test card", Frame((image,)), spec) for image in images]

@@ -1,0 +1,146 @@
+"""The images to calibrate on: a bounded sample of whatever the user names."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from yolo_edge.arrays import Floats, Pixels
+from yolo_edge.boxes import Placement
+from yolo_edge.datasets import load_dataset
+from yolo_edge.description import InputSpec
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import read_text
+from yolo_edge.frames import Frame
+from yolo_edge.images import images_under, is_image, read_image
+from yolo_edge.runtime.preprocess import preprocess
+from yolo_edge.runtime.sources import read_frames, spread_frames
+
+log = logging.getLogger(__name__)
+
+MOST_PICTURES = 256
+CAMERA_SECONDS = 30.0
+_DATASET_FILES = (".data", ".json", ".yaml", ".yml")
+# Two pictures are alike if no cell of their thumbnails differs by more than this many levels.
+_THUMBNAIL = (32, 32)
+_ALIKE = 12
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A frame already shrunk to the part of the network's input that it fills."""
+
+    name: str
+    content: Pixels
+    place: Placement
+    spec: InputSpec
+
+    @classmethod
+    def of(cls, name: str, frame: Frame, spec: InputSpec) -> "Picture":
+        place = Placement.fit(frame.width, frame.height, spec)
+        return cls(name, frame.to_bgr((place.width, place.height)), place, spec)
+
+    @classmethod
+    def read(cls, path: Path, spec: InputSpec) -> "Picture":
+        return cls.of(path.name, Frame((read_image(path),)), spec)
+
+    def tensor(self) -> Floats:
+        tensor = np.empty((3, self.spec.height, self.spec.width), np.float32)
+        preprocess(Frame((self.content,)), self.spec, tensor)
+        return tensor
+
+
+def gather(source: str | Sequence[Path], spec: InputSpec) -> list[Picture]:
+    """Distinct pictures from image files, or from a source as --calib spells it."""
+    kept: list[Picture] = []
+    thumbnails = np.empty((0, *_THUMBNAIL, 3), np.int16)
+    seen = 0
+    pictures = _from_source(source, spec) if isinstance(source, str) else _from_files(source, spec)
+    for picture in tqdm(pictures, "Reading images", disable=None, leave=False, unit="image"):
+        seen += 1
+        small = cv2.resize(picture.content, _THUMBNAIL, interpolation=cv2.INTER_AREA)[None]
+        if (np.abs(thumbnails - small).max((1, 2, 3)) > _ALIKE).all():
+            kept.append(picture)
+            thumbnails = np.concatenate((thumbnails, small))
+    if seen > len(kept):
+        log.info("Dropped %d of %d images as near-duplicates.", seen - len(kept), seen)
+    return kept
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def _from_source(source: str, spec: InputSpec) -> Iterable[Picture]:
+    if source.startswith(("camera:", "gst:", "/dev/video")) or "://" in source:
+        return _from_camera(source, spec)
+    path = Path(source)
+    if not path.exists():
+        hint = f" For a camera, pass camera:{source}." if source.isdigit() else ""
+        raise YoloEdgeError(f"The calibration source {path} does not exist.{hint}")
+    if path.is_dir():
+        return _from_files(_folder_images(path), spec)
+    if path.suffix.lower() in _DATASET_FILES:
+        return _from_files([sample.image for sample in load_dataset(path).split("train")], spec)
+    if path.suffix.lower() in (".txt", ".list"):
+        return _from_files(_listed_images(path), spec)
+    if is_image(path):
+        return _from_files([path], spec)
+    frames = enumerate(spread_frames(path, MOST_PICTURES), 1)
+    return (Picture.of(f"{path.name}, sample {number}", frame, spec) for number, frame in frames)
+
+
+def _folder_images(folder: Path) -> list[Path]:
+    """In a data set's folder, only the training images: the rest are for scoring."""
+    images = images_under(folder)
+    if any(image.parent != folder for image in images):
+        try:
+            return [sample.image for sample in load_dataset(folder).split("train")]
+        except YoloEdgeError:
+            pass  # Just pictures in subfolders.
+    return images
+
+
+def _listed_images(listing: Path) -> list[Path]:
+    lines = [(n, line.strip()) for n, line in enumerate(read_text(listing).splitlines(), 1)]
+    images = []
+    for number, line in spread([entry for entry in lines if entry[1]], MOST_PICTURES):
+        name = line.strip('"').replace("\\", "/")
+        found = [path for path in (listing.parent / name, Path(name)) if path.is_file()]
+        if not found:
+            raise YoloEdgeError(f"{listing}, line {number}: there is no image {line!r:.200}.")
+        images.append(found[0])
+    return images
+
+
+def _from_files(paths: Sequence[Path], spec: InputSpec) -> Iterator[Picture]:
+    for path in spread(paths, MOST_PICTURES):
+        try:
+            yield Picture.read(path, spec)
+        except YoloEdgeError as error:
+            log.warning("%s It is left out of the calibration.", error)
+
+
+def _from_camera(source: str, spec: InputSpec) -> Iterator[Picture]:
+    log.info("Recording for %.0f s. Show the camera what it will have to find.", CAMERA_SECONDS)
+    start, taken = None, 0
+    with closing(read_frames(source)) as frames:
+        for frame in frames:
+            start = start or time.monotonic()
+            seconds = time.monotonic() - start
+            if seconds >= CAMERA_SECONDS:
+                return
+            if taken <= seconds / CAMERA_SECONDS * MOST_PICTURES:
+                taken += 1
+                yield Picture.of(f"camera at {seconds:.1f} s", frame, spec)

@@ -1,0 +1,104 @@
+"""A float model and images in, a guarded INT8 model out."""
+
+from dataclasses import dataclass, field, replace
+
+import onnx
+from msgspec import structs
+
+from yolo_edge.calibration.calibrate import Methods, calibrate
+from yolo_edge.calibration.guard import Trial, guard
+from yolo_edge.calibration.harm import measure_harm
+from yolo_edge.calibration.judge import Judge, Labels
+from yolo_edge.calibration.network import FloatNetwork
+from yolo_edge.calibration.overflow import overflowing_nodes
+from yolo_edge.calibration.pictures import Picture, spread
+from yolo_edge.calibration.placement import Placer
+from yolo_edge.calibration.rules import violations
+from yolo_edge.calibration.scores import ScoreRestorer
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.export.dla import fallback_nodes
+from yolo_edge.onnx_model import OnnxModel
+
+FEWEST_PICTURES = 16
+# Per cent of the AP. AP measured on a few hundred images is itself unsure by about one.
+MAX_DROP_ESTIMATED = 0.5
+MAX_DROP_MEASURED = 1.0
+_HELD_OUT_EVERY = 3
+_MOST_LABELLED = 500
+_MOST_TO_RESTORE_ON = 64
+
+
+@dataclass(frozen=True)
+class Int8Options:
+    """With `labels`, the guard measures true AP on them, and every picture goes to calibration."""
+
+    max_drop: float | None = None
+    labels: Labels | None = None
+    methods: Methods = field(default_factory=Methods)
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """The last of the `trials` is the model's."""
+
+    model: OnnxModel
+    network: FloatNetwork
+    harm: dict[str, float]
+    trials: list[Trial]
+    judge: Judge
+    max_drop: float
+    calibration_images: int
+
+
+def quantise(model: OnnxModel, pictures: list[Picture], options: Int8Options) -> Quantised:
+    if len(pictures) < FEWEST_PICTURES:
+        raise YoloEdgeError(
+            f"INT8 needs at least {FEWEST_PICTURES} different images to calibrate on and check "
+            f"with, but got {len(pictures)}. A hundred or more, with objects in them, are best."
+        )
+    dla = model.build.dla_core is not None
+    placer = Placer(FloatNetwork.read(model.proto), fallback_nodes(model) if dla else None)
+    if not placer.eligible:
+        raise YoloEdgeError("No convolution of this model can run in INT8. Export with --fp16.")
+    pictures, judge = _set_aside(model, pictures, options.labels)
+    max_drop = options.max_drop
+    if max_drop is None:
+        max_drop = MAX_DROP_MEASURED if options.labels else MAX_DROP_ESTIMATED
+
+    calibrated = calibrate(placer, pictures, options.methods)
+    network = calibrated.placer.network
+    harm = measure_harm(calibrated, model.description, pictures)
+    restorer = ScoreRestorer(model.proto, model.description, spread(pictures, _MOST_TO_RESTORE_ON))
+
+    def write(int8_convs: list[str]) -> onnx.ModelProto:
+        proto = calibrated.to_proto(int8_convs)
+        if options.methods.restore_scores:
+            restorer.restore(proto)
+        return proto
+
+    proto, trials = guard(calibrated.placer, write, harm, judge, max_drop)
+    if broken := violations(proto, dla):
+        raise YoloEdgeError(
+            f"This graph's Q/DQ nodes do not follow TensorRT's rules ({'; '.join(broken[:5])}). "
+            "That is a fault in yolo-edge: please report it, and export with --fp16 meanwhile."
+        )
+    # Equalising has changed the values that the FP16 layers will hold.
+    fp32_nodes = overflowing_nodes(network, pictures)
+    build = structs.replace(model.build, precision="int8", fp32_nodes=fp32_nodes)
+    result = replace(model, proto=proto, build=build)
+    return Quantised(result, network, harm, trials, judge, max_drop, len(pictures))
+
+
+def _set_aside(
+    model: OnnxModel, pictures: list[Picture], labels: Labels | None
+) -> tuple[list[Picture], Judge]:
+    """The pictures to calibrate on, and a judge who has others."""
+    if labels is None:
+        held_out = pictures[::_HELD_OUT_EVERY]
+        pictures = [picture for picture in pictures if picture not in held_out]
+    else:
+        labels = replace(labels, samples=spread(labels.samples, _MOST_LABELLED))
+        held_out = [
+            Picture.read(sample.image, model.description.input) for sample in labels.samples
+        ]
+    return pictures, Judge(model.proto, model.description, held_out, labels)

@@ -1,0 +1,158 @@
+"""TensorRT's rules for a Q/DQ graph, and the check that every INT8 export passes.
+
+1. A Q and its DQ share one positive, finite scale and an int8 zero point of 0.
+2. An activation has one scale. Weights have one per filter, on axis 0. Biases stay float.
+3. A convolution has both its input and its weights quantised, or neither.
+4. A grouped convolution is quantised only where an INT8 kernel exists for it.
+5. A pool, upsampling, slice or concat reads all of its inputs in INT8 or none, and its inputs
+   and output share one scale.
+6. The heads' logits are never quantised.
+
+For a GPU, so that TensorRT fuses each convolution with what follows it:
+
+7. No Q/DQ stands between a convolution and its activation or its residual Add.
+8. The residual Add of an INT8 convolution has its skip input quantised.
+
+On DLA, rules 4, 7 and 8 do not apply, and a layer in FP16 may read a quantised tensor. Instead:
+
+9. An Add whose inputs are both quantised has one scale for them.
+10. A convolution with quantised weights has its output quantised.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from yolo_edge.calibration.network import MOVERS
+from yolo_edge.export import graph
+
+Makers = Mapping[str, onnx.NodeProto]
+Readers = Mapping[str, Sequence[onnx.NodeProto]]
+
+_POINTWISE = frozenset({"LeakyRelu", "Relu", "Sigmoid", "Softplus", "Tanh"})
+
+
+def has_int8_kernel(kernel_shape: Sequence[int], groups: int) -> bool:
+    filters, channels, size = kernel_shape[:3]
+    if groups == 1:
+        return True
+    if channels == 1:
+        return filters % 8 == 0 and size >= 3
+    return channels % 4 == 0 and filters // groups % 4 == 0
+
+
+def conv_behind(tensor: str, makers: Makers, readers: Readers) -> onnx.NodeProto | None:
+    """The convolution whose fused layer makes `tensor`: itself, its activation, or its Add."""
+    node = makers.get(tensor)
+    if node is None or node.op_type == "Conv":
+        return node
+    if node.op_type == "Add":
+        private = (name for name in node.input if len(readers[name]) == 1)
+        branches = (name for name in private if name in makers and makers[name].op_type != "Add")
+        return next(filter(None, (conv_behind(name, makers, readers) for name in branches)), None)
+    if node.op_type not in _POINTWISE and node.op_type != "Mul":
+        return None
+    # Swish and Mish end in a Mul whose two inputs both come from the one convolution.
+    first, *others = (conv_behind(name, makers, readers) for name in node.input)
+    return first if all(other == first for other in others) else None
+
+
+def violations(model: onnx.ModelProto, dla: bool = False) -> list[str]:
+    """One line for each rule that a node breaks."""
+    return list(_Checker(model.graph, dla).check())
+
+
+class _Checker:
+    def __init__(self, source: onnx.GraphProto, dla: bool) -> None:
+        self._source, self._dla = source, dla
+        self._makers, self._readers = graph.producers(source), graph.consumers(source)
+        self._stored = {tensor.name: tensor for tensor in source.initializer}
+
+    def check(self) -> Iterator[str]:
+        for node in self._source.node:
+            for rule, holds in self._rules_of(node):
+                if not holds:
+                    yield f"{node.name} breaks rule {rule}"
+
+    def _rules_of(self, node: onnx.NodeProto) -> Iterator[tuple[int, bool]]:
+        if node.op_type == "DequantizeLinear":
+            yield from self._pair_rules(node)
+        elif node.op_type == "Conv":
+            source, kernel, *bias = map(self._quantiser, node.input)
+            yield 2, not any(bias)
+            yield 3, source is not None if kernel else source is None or self._dla
+            if kernel is not None and self._dla:
+                yield 10, bool(self._output_scales(node))
+            elif kernel is not None:
+                shape = self._stored[kernel.input[0]].dims
+                yield 4, has_int8_kernel(shape, graph.attribute(node, "group", 1))
+        elif node.op_type in MOVERS:
+            before, after = self._input_scales(node), self._output_scales(node)
+            if None in before:
+                yield 5, len(before) == 1 or self._dla
+            else:
+                yield 5, len(before | after) == 1 and (bool(after) or self._dla)
+        elif node.op_type == "Add" and self._dla:
+            scales = self._input_scales(node)
+            yield 9, None in scales or len(scales) == 1
+        elif node.op_type == "Add":
+            yield from self._residual_rules(node)
+        elif node.op_type in _POINTWISE and not self._dla:
+            quantiser = self._quantiser(node.input[0])
+            yield 7, quantiser is None or self._conv_behind(quantiser.input[0]) is None
+
+    def _pair_rules(self, dequantiser: onnx.NodeProto) -> Iterator[tuple[int, bool]]:
+        quantiser = self._quantiser(dequantiser.output[0])
+        if quantiser is None or quantiser.input[1:] != dequantiser.input[1:]:
+            yield 1, False
+            return
+        scale, zero = (onnx.numpy_helper.to_array(self._stored[n]) for n in quantiser.input[1:])
+        yield 1, bool(np.all((scale > 0) & np.isfinite(scale)))
+        yield 1, zero.dtype == np.int8 and not zero.any()
+        if (weights := self._stored.get(quantiser.input[0])) is None:
+            yield 2, scale.ndim == 0
+        else:
+            axes = {graph.attribute(node, "axis", 1) for node in (quantiser, dequantiser)}
+            yield 2, scale.shape == (weights.dims[0],) and axes == {0}
+        yield 6, all(dequantiser.output[0] != head.name for head in self._source.output)
+
+    def _residual_rules(self, add: onnx.NodeProto) -> Iterator[tuple[int, bool]]:
+        quantisers = list(filter(None, map(self._quantiser, add.input)))
+        if (conv := self._conv_behind(add.output[0])) is not None:
+            yield 8, bool(quantisers) or self._quantiser(conv.input[1]) is None
+        elif len(quantisers) == len(add.input):
+            # A branch that only this Add reads could have been fused with it.
+            yield (
+                7,
+                not any(
+                    len(self._readers[node.input[0]]) == len(self._readers[name]) == 1
+                    and self._conv_behind(node.input[0]) is not None
+                    and self._makers[node.input[0]].op_type != "Add"
+                    for node, name in zip(quantisers, add.input, strict=True)
+                ),
+            )
+
+    def _conv_behind(self, tensor: str) -> onnx.NodeProto | None:
+        return conv_behind(tensor, self._makers, self._readers)
+
+    def _quantiser(self, tensor: str) -> onnx.NodeProto | None:
+        """The Q of the pair that makes `tensor`."""
+        maker = self._makers.get(tensor)
+        if maker is None or maker.op_type != "DequantizeLinear":
+            return None
+        before = self._makers.get(maker.input[0])
+        return before if before is not None and before.op_type == "QuantizeLinear" else None
+
+    def _scale(self, quantiser: onnx.NodeProto | None) -> bytes | None:
+        if quantiser is None:
+            return None
+        return onnx.numpy_helper.to_array(self._stored[quantiser.input[1]]).tobytes()
+
+    def _input_scales(self, node: onnx.NodeProto) -> set[bytes | None]:
+        computed = (name for name in node.input if name and name not in self._stored)
+        return {self._scale(self._quantiser(name)) for name in computed}
+
+    def _output_scales(self, node: onnx.NodeProto) -> set[bytes | None]:
+        readers = self._readers[node.output[0]]
+        return {self._scale(reader) for reader in readers if reader.op_type == "QuantizeLinear"}

@@ -1,0 +1,203 @@
+"""The steps of an export, in order."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+import onnxsim
+from msgspec import structs
+
+from yolo_edge.calibration.calibrate import Methods
+from yolo_edge.calibration.judge import Labels
+from yolo_edge.calibration.network import FloatNetwork
+from yolo_edge.calibration.overflow import extreme_pictures, overflowing_nodes
+from yolo_edge.calibration.pictures import Picture, gather
+from yolo_edge.calibration.quantise import Int8Options, Quantised, quantise
+from yolo_edge.calibration.ranges import RangeMethod
+from yolo_edge.checkpoint import BEST_FILE
+from yolo_edge.datasets import Dataset, load_dataset
+from yolo_edge.description import Precision
+from yolo_edge.errors import NoDlaError, YoloEdgeError
+from yolo_edge.export.dla import fallback_nodes, rewrite_for_dla
+from yolo_edge.export.engine import can_build, ensure_engine
+from yolo_edge.exporting.checks import check_against_pytorch, check_engine
+from yolo_edge.exporting.page import render_page
+from yolo_edge.exporting.report import Int8Report, Report
+from yolo_edge.files import replacing, unused_run_folder
+from yolo_edge.models import LoadedModel, Overrides, find_model, load_model
+from yolo_edge.onnx_model import MODEL_FILE, OnnxModel
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """The options of `yolo-edge export`. None leaves a choice to the model, or to the default."""
+
+    precision: Precision | None = None
+    calib: str | None = None
+    data: Path | None = None
+    ranges: RangeMethod | None = None
+    max_drop: float | None = None
+    batch: int | None = None
+    dla_core: int | None = None
+    output: Path | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+
+
+def export_model(model: Path | None, options: ExportOptions) -> Path:
+    """Gives the export's folder. An earlier export there stays whole until the new one is ready."""
+    loaded = load_model(find_model(model, (BEST_FILE,)), options.overrides)
+    wanted = _with_build_options(loaded, options)
+    if loaded.source is None and wanted.build == loaded.onnx.build and _asks_nothing_else(options):
+        _only_build(loaded)
+        return loaded.path.parent
+    _refuse_conflicts(loaded, wanted, options)
+
+    report = Report(loaded.path.name, wanted.description.input, wanted.build)
+    quantised, in_fp16 = None, None
+    dataset = load_dataset(options.data) if options.data else None
+    pictures = _gather_pictures(loaded, options, dataset)
+    if loaded.onnx.build.precision != "int8":
+        wanted = _checked_float_model(loaded, wanted, pictures, report)
+        del loaded  # Its two copies of the weights matter on a small board.
+        if wanted.build.precision == "int8":
+            in_fp16 = replace(wanted, build=structs.replace(wanted.build, precision="fp16"))
+            quantised = quantise(wanted, pictures, _int8_options(options, dataset))
+            wanted, pictures = quantised.model, quantised.judge.pictures
+            report.int8 = Int8Report.of(quantised)
+    report.build = wanted.build
+    if wanted.build.dla_core is not None:
+        report.dla_fallback = fallback_nodes(wanted)
+
+    folder = options.output or unused_run_folder("export")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        engine = _build_if_possible(wanted, folder)
+    except (YoloEdgeError, KeyboardInterrupt):
+        # Calibration takes minutes on a board, so its result is kept where it displaces nothing.
+        if not (folder / MODEL_FILE).exists():
+            _save(folder, wanted, report, quantised)
+            log.info("The model is saved. To build its engine, run: yolo-edge export %s", folder)
+        raise
+    if engine:
+        report.engine = check_engine(wanted, engine, pictures, in_fp16)
+    _save(folder, wanted, report, quantised)
+    log.info("%s\nWrote %s and report.html.", "\n".join(report.summary()), folder / MODEL_FILE)
+    return folder
+
+
+def _with_build_options(loaded: LoadedModel, options: ExportOptions) -> OnnxModel:
+    asked = {
+        "precision": options.precision,
+        "max_batch": options.batch,
+        "dla_core": options.dla_core,
+    }
+    given = {name: value for name, value in asked.items() if value is not None}
+    return replace(loaded.onnx, build=structs.replace(loaded.onnx.build, **given))
+
+
+def _asks_nothing_else(options: ExportOptions) -> bool:
+    return not (options.calib or options.data or options.output or _tunes_int8(options))
+
+
+def _tunes_int8(options: ExportOptions) -> bool:
+    return options.ranges is not None or options.max_drop is not None
+
+
+def _only_build(loaded: LoadedModel) -> None:
+    if engine := _build_if_possible(loaded.onnx, loaded.path.parent):
+        log.info("The engine is %s.", engine)
+    else:
+        log.info("No engine can be built here. It gets built at the first run on the device.")
+
+
+def _refuse_conflicts(loaded: LoadedModel, wanted: OnnxModel, options: ExportOptions) -> None:
+    before, after = loaded.onnx.build, wanted.build
+    recalibrates = options.calib or options.data or _tunes_int8(options)
+    retargets = after.precision != "int8" or (before.dla_core is None) != (after.dla_core is None)
+    if before.precision == "int8" and (recalibrates or retargets):
+        raise YoloEdgeError(
+            f"{loaded.path} is already quantised. For these options, export again from the "
+            "weights, the checkpoint or a float export."
+        )
+    if after.precision != "int8" and _tunes_int8(options):
+        raise YoloEdgeError("--max-drop and --ranges apply only with --int8.")
+    if after.precision == "fp32" and after.dla_core is not None:
+        raise YoloEdgeError("DLA has no FP32. Export with --fp16 or --int8, or without --dla.")
+    if options.output and (existing := options.output / MODEL_FILE).exists():
+        try:
+            OnnxModel.load(existing)
+        except YoloEdgeError as error:
+            raise YoloEdgeError(
+                f"{existing} is not an export that this one may replace. Choose another -o."
+            ) from error
+
+
+def _gather_pictures(
+    loaded: LoadedModel, options: ExportOptions, dataset: Dataset | None
+) -> list[Picture]:
+    spec = loaded.onnx.description.input
+    if options.calib:
+        return gather(options.calib, spec)
+    if dataset:
+        return gather([sample.image for sample in dataset.split("train")], spec)
+    images = [image for image in loaded.images if image.is_file()]
+    if not images and options.precision == "int8" != loaded.onnx.build.precision:
+        gone = (
+            f"The training images, such as {loaded.images[0]}, are gone. " if loaded.images else ""
+        )
+        raise YoloEdgeError(
+            f"{gone}INT8 needs images like those that the model will see. Pass --calib with a "
+            "folder, a list file, a video or a data set, or --calib camera:0."
+        )
+    return gather(images, spec)
+
+
+def _checked_float_model(
+    loaded: LoadedModel, model: OnnxModel, pictures: list[Picture], report: Report
+) -> OnnxModel:
+    model = replace(model, proto=onnxsim.simplify(model.proto)[0])
+    if model.build.dla_core is not None:
+        model = rewrite_for_dla(model)
+    probes = pictures or extreme_pictures(model.description.input)
+    if loaded.source and loaded.path.suffix.lower() == ".safetensors":
+        report.pytorch_error = check_against_pytorch(model, loaded.source, probes[-1])
+    if model.build.precision == "fp32":
+        return replace(model, build=structs.replace(model.build, fp32_nodes=()))
+    report.overflow_checked_on = "the given images" if pictures else "extreme test patterns"
+    overflowing = overflowing_nodes(FloatNetwork.read(model.proto), probes)
+    # An earlier export may have seen images that this one has not.
+    fp32_nodes = tuple(dict.fromkeys((*model.build.fp32_nodes, *overflowing)))
+    return replace(model, build=structs.replace(model.build, fp32_nodes=fp32_nodes))
+
+
+def _int8_options(options: ExportOptions, dataset: Dataset | None) -> Int8Options:
+    labels = None
+    if dataset:
+        # Without --calib the train split is calibrated on, so it must not be scored.
+        split = dataset.scoring_split() if options.calib else "val"
+        labels = Labels(dataset.split(split), dataset.names)
+    return Int8Options(options.max_drop, labels, Methods(options.ranges or Methods.ranges))
+
+
+def _build_if_possible(model: OnnxModel, folder: Path) -> Path | None:
+    try:
+        return ensure_engine(model, folder) if can_build() else None
+    except NoDlaError as error:
+        log.warning("%s", error)
+        return None
+
+
+def _save(folder: Path, model: OnnxModel, report: Report, quantised: Quantised | None) -> None:
+    contents = {
+        MODEL_FILE: model.to_bytes(),
+        "report.json": msgspec.json.format(msgspec.json.encode(report)),
+        "report.html": render_page(report, quantised).encode(),
+    }
+    # All are written before any takes its place.
+    with ExitStack() as stack:
+        for name, content in contents.items():
+            stack.enter_context(replacing(folder / name)).write_bytes(content)
