@@ -77,6 +77,7 @@ def report(name, ages, minutes):
             f"median {np.median(chosen):.2f} s, worst {max(chosen):.2f} s" if len(chosen) else ""
         )
         print(f"{name}, minute {minute}: {figures or 'no frames'}")
+    print(f"{name}: frames came for {now[-1] - now[0]:.0f} s")
     over = (now - painted > 2 * INFERENCE + 1 / FPS).sum()
     print(f"{name}: worst {max(now - painted):.2f} s; {over} of {len(now)} frames over the bound")
 

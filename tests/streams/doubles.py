@@ -33,7 +33,9 @@ def result(index, position=None, size=(320, 240), source="camera", live=True):
     image = np.random.default_rng(index).integers(0, 256, (12, 16, 3), np.uint8)
     frame = Frame((Frame((image,)).to_bgr(size),))
     position = index / 10 if position is None else position
-    return Result(source, index, 1.8e9 + position, position, live, None, frame, ONE_BOX, ("thing",))
+    return Result(
+        source, source, index, 1.8e9 + position, position, live, None, frame, ONE_BOX, ("thing",)
+    )
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ import threading
 import time
 from importlib.util import find_spec
 
+import pytest
+
 from tests.networks import random_model
 from tests.support import TOOLS, require
 from yolo_edge.export.writer import write_onnx
@@ -53,8 +55,16 @@ def program(name):
     return path
 
 
-def require_gstreamer():
+@pytest.fixture
+def gst():
     require(find_spec("gi"), "GStreamer's Python bindings, which .ci/setup/streams.sh installs")
+
+
+@pytest.fixture(params=["ffmpeg", "gstreamer"])
+def decoder(request):
+    if request.param == "gstreamer":
+        request.getfixturevalue("gst")
+    return request.param
 
 
 def ffmpeg(*arguments):
@@ -188,7 +198,7 @@ class RtspServer(Process):
         """A camera that loops `clip`. Its `since` is when the server began to offer it."""
         announcement = f"is publishing to path '{path}'"
         before = len(self.said(announcement))
-        looped = ["-re", "-stream_loop", "-1", "-i", clip, "-c", "copy"]
+        looped = ["-re", "-stream_loop", "-1", "-i", clip, "-map", "0", "-c", "copy"]
         camera = Process(*FFMPEG, *looped, "-f", "rtsp", "-rtsp_transport", "tcp", self.url(path))
         self.wait_for(announcement, before + 1)
         camera.since = self.said(announcement)[-1]

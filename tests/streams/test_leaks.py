@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.streams.doubles import FixedDetector, result
-from tests.streams.rig import require_gstreamer, wait_until
+from tests.streams.rig import wait_until
 from yolo_edge.runtime.sources import Source
 from yolo_edge.streams.outputs.saving import Saver, Segments
 from yolo_edge.streams.scheduler import Streams
@@ -38,14 +38,11 @@ def test_segments_leave_nothing_behind(tmp_path, settles):
     saver.close()
 
 
-@pytest.mark.parametrize("decoder", ["ffmpeg", "gstreamer"])
 def test_files_leave_nothing_behind(clip, decoder, settles):
     def play():
         with Streams(Source(str(clip), decoder=decoder), frames=5) as streams:
             assert len(list(streams.detect(FixedDetector()))) == 5
 
-    if decoder == "gstreamer":
-        require_gstreamer()
     settles(play, slack=2)  # GLib keeps idle workers
 
 

@@ -13,33 +13,25 @@ from urllib.request import urlopen
 
 import cv2
 import numpy as np
-import pytest
 
 from tests.streams.rig import (
     Broker,
     Process,
     RtspServer,
+    ffmpeg,
     free_port,
     make_clip,
     program,
-    require_gstreamer,
 )
 
 PASSWORD = "hunter2@#!"
-
-
-@pytest.fixture(params=["ffmpeg", "gstreamer"])
-def decoder(request):
-    if request.param == "gstreamer":
-        require_gstreamer()
-    return "--decoder", request.param
 
 
 def test_a_camera_joins_late_dies_returns_changed_and_freezes(
     run, keep, server, camera, clip, tmp_path, decoder
 ):
     flaky = server.url("flaky")
-    running = run("--source", camera, "--source", flaky, "--jsonl", "-", *decoder)
+    running = run("--source", camera, "--source", flaky, "--jsonl", "-", "--decoder", decoder)
     running.wait_for("flaky is down")
     running.wait_for_more(camera)
 
@@ -48,7 +40,9 @@ def test_a_camera_joins_late_dies_returns_changed_and_freezes(
     publisher.end()
     running.wait_for_more(camera)
     h265 = make_clip(tmp_path / "h265.mp4", "160x128", codec="libx265")
-    publisher = keep(server.publish("flaky", h265))
+    sound_first = ("-map", 1, "-map", 0, "-c:v", "copy", "-c:a", "aac", tmp_path / "both.mp4")
+    ffmpeg("-i", h265, "-f", "lavfi", "-i", "sine=duration=4", *sound_first)
+    publisher = keep(server.publish("flaky", tmp_path / "both.mp4"))
     running.wait_for_more(flaky, 35, width=160, height=128)
 
     stalls = len(running.said("Nothing came for"))
@@ -92,6 +86,19 @@ def serve_http(keep, handler):
     return f"http://127.0.0.1:{server.server_port}"
 
 
+def test_an_endless_mp4_over_http_is_live(run, keep, clip, tmp_path):
+    class Endless(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write((tmp_path / "live.mp4").read_bytes())
+
+    ffmpeg("-i", clip, "-c", "copy", "-movflags", "empty_moov+frag_keyframe", tmp_path / "live.mp4")
+    run("--source", serve_http(keep, Endless) + "/stream.mp4", "--jsonl", "-").wait_for(
+        "is up after"
+    )
+
+
 def test_a_video_file_over_http_is_read_whole_and_once(run, keep, clip):
     site = serve_http(keep, partial(SimpleHTTPRequestHandler, directory=clip.parent))
     running = run("--source", f"{site}/{clip.name}", "--jsonl", "-")
@@ -111,7 +118,7 @@ def test_an_encrypted_stream_needs_a_trusted_certificate(run, keep, clip, tmp_pa
     doubting = run(*arguments)
     trusting = run(*arguments, env={"SSL_CERT_FILE": str(tmp_path / "server.crt")})
     trusting.wait_for_more()
-    doubting.wait_for("is down")
+    doubting.wait_for("SSL_CERT_FILE")
     assert not doubting.records()
 
 
@@ -123,7 +130,7 @@ def test_passwords_work_and_show_nowhere(run, keep, clip, tmp_path, decoder):
     sources = [word for login in logins for word in ("--source", server.url("camera", login))]
     outputs = ["--jsonl", "-", "--save", "saved", "--serve", 0]
     outputs += ["--mqtt", f"mqtt://admin:${{PW}}@127.0.0.1:{broker.port}"]
-    running = run(*sources, *outputs, *decoder, env={"PW": PASSWORD})
+    running = run(*sources, *outputs, "--decoder", decoder, env={"PW": PASSWORD})
     name = server.url("camera", "admin:***@")
     for suffix in ("", "-2", "-3"):
         running.wait_for_more(name + suffix)

@@ -16,7 +16,7 @@ from yolo_edge.streams.outputs.saving import Saver, Segments
 
 
 class Stalled(Sink):
-    name = "stalled"
+    name, depth = "stalled", 2
 
     def __init__(self):
         self.go, self.taken = threading.Event(), []
@@ -30,7 +30,7 @@ class Stalled(Sink):
 
 
 def test_a_stalled_output_sheds_old_live_results_and_keeps_a_file_s(caplog):
-    outlet = Outlet(sink := Stalled(), depth=2)
+    outlet = Outlet(sink := Stalled())
     outlet.thread.start()
     outlet.put(result(0))
     wait_until(lambda: sink.taken)

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from tests.streams.rig import Run, free_port, program, wait_until
+from tests.streams.rig import Run, free_port, make_clip, program, wait_until
 from tests.support import ROOT, data
 from yolo_edge.cli.main import main
 from yolo_edge.runtime.sources import read_frames
@@ -64,6 +64,19 @@ def test_a_folder_is_mirrored_and_a_damaged_image_shows_in_the_status(run, tmp_p
     for name in ("a é.png", "sub/a.JPG"):
         (saved,) = read_frames(tmp_path / "out" / name)
         assert saved.planes[0].shape == (50, 70, 3) and saved.planes[0].any()
+
+
+def test_a_glob_s_videos_are_told_apart(run, clip, tmp_path):
+    for name in ("a.mp4", "b.mov"):
+        shutil.copy(clip, tmp_path / name)
+    running = run("--source", "*", "--save", "out", "--jsonl", "-")
+    assert running.wait() == 0
+    frames = [(record["source"], record["frame"]) for record in running.records()]
+    assert frames == [(name, index) for name in ("a.mp4", "b.mov") for index in range(40)]
+    assert [len(list(read_frames(tmp_path / "out" / name))) for name in ("a.mp4", "b.mp4")] == [
+        40,
+        40,
+    ]
 
 
 def test_each_source_gets_its_own_video(run, clip, tmp_path):
@@ -204,20 +217,11 @@ def test_a_closed_pipe_ends_the_run_unless_another_output_remains(run, camera, t
     assert len(list(read_frames(tmp_path / "a.mp4"))) == 8
 
 
-def test_a_pipe_that_nobody_reads_stalls_neither_detection_nor_a_stop(run, camera):
+def test_a_pipe_that_nobody_reads_stalls_neither_detection_nor_a_stop(run, keep, server, tmp_path):
+    keep(server.publish("fast", make_clip(tmp_path / "fast.mp4", "64x48", fps=100)))
     reading, writing = os.pipe()
     running = run(
-        "--source",
-        camera,
-        "--jsonl",
-        "-",
-        "--conf",
-        0,
-        "--max-det",
-        300,
-        "--iou",
-        1,
-        stdout=writing,
+        "--source", server.url("fast"), "--jsonl", "-", "--max-det", 30, "--conf", 0, stdout=writing
     )
     running.wait_for("Standard output cannot keep up")
     running.end(signal.SIGTERM)

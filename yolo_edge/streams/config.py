@@ -88,6 +88,8 @@ def read_config(path: Path) -> RunConfig:
 
 
 def _beside(source: Source, folder: Path) -> Source:
-    if re.match(r"\d+$|\w+:|[$~]", str(source.location)):
+    if isinstance(source.location, int) or re.match(r"\w+:|[$~]", source.location):
         return source
-    return structs.replace(source, location=str(folder / str(source.location)))
+    if source.location.isdecimal() and not (folder / source.location).exists():
+        return source
+    return structs.replace(source, location=str(folder / source.location))

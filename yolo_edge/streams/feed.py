@@ -7,10 +7,12 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, TypeAlias
+
+import numpy as np
 
 from yolo_edge.arrays import Pixels
 from yolo_edge.detections import Detections
@@ -34,11 +36,13 @@ _WINDOW = 3.0
 class Result:
     """What was found in one frame of the source named `source`.
 
-    `index` counts the source's frames from 0, dropped ones included. `time` is Unix time at
-    capture. `position` is seconds on a steady clock, which for a file starts with the file.
+    `origin` is the path of an image, or of one of several videos, and otherwise the same name.
+    `index` counts from 0 in each video or source, dropped frames included. `time` is Unix time
+    at capture. `position` is seconds on a steady clock, which starts with a file.
     """
 
     source: str
+    origin: str
     index: int
     time: float
     position: float
@@ -55,7 +59,7 @@ class Result:
         )
         return json.dumps(
             {
-                "source": str(self.path) if self.path and is_still(self.path) else self.source,
+                "source": self.origin,
                 "frame": self.index,
                 "time": round(self.time, 3),
                 "width": self.frame.width,
@@ -71,6 +75,11 @@ class Result:
                 ],
             }
         )
+
+    def without_pixels(self) -> "Result":
+        """A copy that can wait in a long queue: its frame has the same size, but no memory."""
+        blank = np.broadcast_to(np.uint8(0), (self.frame.height, self.frame.width, 3))
+        return replace(self, frame=Frame((blank,)))
 
     def annotated(self, within: tuple[int, int] | None = None) -> Pixels:
         """A new BGR image with the boxes drawn, shrunk to fit `within` (width, height)."""
@@ -125,6 +134,8 @@ class Feed:
         self._problem: str | None = None
         self._down_since = time.monotonic()
         self._captured = self._taken = self._dropped = self._reconnects = 0
+        self._path: Path | None = None
+        self._before_path = 0
         self._recent: deque[tuple[float, float]] = deque(maxlen=256)
 
     @property
@@ -145,15 +156,18 @@ class Feed:
     ) -> Result:
         now = time.monotonic()
         age = now - capture.received
-        live = capture.position is None
+        live, path = capture.position is None, capture.path
         position = capture.received if capture.position is None else capture.position
         result = Result(
             source=self.name,
+            origin=str(path)
+            if path and (is_still(path) or len(self.reader.files) > 1)
+            else self.name,
             index=index,
             time=time.time() - age,
             position=position,
             live=live,
-            path=capture.path,
+            path=path,
             frame=capture.frame,
             detections=found,
             names=names,
@@ -229,7 +243,9 @@ class Feed:
             self._changed.wait_for(lambda: len(self.waiting) < _READ_AHEAD)
             if self._stop.is_set():
                 return False
-            self.waiting.append((self._captured, capture))
+            if capture.path != self._path and capture.path and not is_still(capture.path):
+                self._path, self._before_path = capture.path, self._captured
+            self.waiting.append((self._captured - self._before_path, capture))
             self._captured += 1
             self._changed.notify_all()
         return live or self._captured != self._limit

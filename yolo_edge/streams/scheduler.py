@@ -5,15 +5,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from os import PathLike
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from yolo_edge.detections import Detections
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
 from yolo_edge.runtime.sources import Capture, Reader, Source
+from yolo_edge.runtime.sources.source import AnySource
 from yolo_edge.streams.feed import Feed, Result, SourceStatus
-
-AnySource: TypeAlias = Source | str | int | PathLike[str]
 
 MAX_SOURCES = 256
 # Seconds between looks at an idle run, and at outputs that are holding a file back.
@@ -54,7 +53,7 @@ class Streams:
         self._closed = False
         self.feeds: list[Feed] = []
         for source in listed:
-            reader = Reader(source if isinstance(source, Source) else Source(str(source)))
+            reader = Reader(Source.of(source))
             name = unused_name(reader.name, [feed.name for feed in self.feeds])
             self.feeds.append(Feed(reader, name, frames, self._changed))
         # Among others, a missing camera is waited for. Alone, it is most likely a mistake.

@@ -1,8 +1,1 @@
-import pytest
-
-from tests.streams.rig import require_gstreamer
-
-
-@pytest.fixture
-def gst():
-    return require_gstreamer()
+from tests.streams.rig import decoder, gst  # noqa: F401

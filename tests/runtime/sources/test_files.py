@@ -59,10 +59,7 @@ def test_odd_sizes_and_rgb_videos(tmp_path, codec, pixels):
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])
-@pytest.mark.parametrize("decoder", ["ffmpeg", "gstreamer"])
-def test_a_phone_video_is_turned_as_a_player_turns_it(tmp_path, degrees, decoder, request):
-    if decoder == "gstreamer":
-        request.getfixturevalue("gst")
+def test_a_phone_video_is_turned_as_a_player_turns_it(tmp_path, degrees, decoder):
     plain = encode_colours(tmp_path, "-pix_fmt", "yuv420p", name="plain.mp4")
     ffmpeg("-i", plain, "-c", "copy", "-metadata:s:v", f"rotate={degrees}", tmp_path / "phone.mp4")
     ffmpeg("-i", tmp_path / "phone.mp4", tmp_path / "played.png")
@@ -75,12 +72,12 @@ def test_a_phone_video_is_turned_as_a_player_turns_it(tmp_path, degrees, decoder
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts", ".avi", ".flv"])
-def test_a_whole_video_with_longer_sound_gives_every_frame(tmp_path, suffix):
+def test_a_whole_video_with_longer_sound_gives_every_frame(tmp_path, suffix, decoder):
     clip, path = make_clip(tmp_path / "a.mp4", seconds=2), tmp_path / f"10:30 café{suffix}"
     ffmpeg(
         "-i", clip, "-f", "lavfi", "-i", "sine=duration=4", "-c:v", "libx264", "-c:a", "aac", path
     )
-    assert len(list(read_frames(path))) == 20
+    assert len(list(read_frames(Source(str(path), decoder=decoder)))) == 20
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
@@ -134,3 +131,16 @@ def test_spread_frames_are_the_video_s_own_from_all_along_it(tmp_path, name):
 
     assert spread(5) == pytest.approx([10, 30, 50, 70, 90], abs=2)
     assert spread(300) == list(range(100))
+
+
+def test_a_folder_named_by_a_number_is_not_a_camera(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("2024").mkdir(), Path("2024/a.png").touch()
+    assert Reader(Source("2024")).files == [Path("2024/a.png")]
+    assert Reader(Source(2024)).live and Reader(Source("2025")).live
+
+
+def test_an_h264_stream_may_change_its_size(tmp_path):
+    parts = [make_clip(tmp_path / f"{size}.h264", size, 1) for size in ("64x48", "130x90")]
+    (tmp_path / "both.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert [frame.width for frame in read_frames(tmp_path / "both.h264")] == [64] * 10 + [130] * 10

@@ -87,11 +87,13 @@ def test_a_cut_file_is_reported(tmp_path):
         list(read_frames(Source(str(path), decoder="gstreamer")))
 
 
-def test_an_mjpeg_camera_s_pipeline_decodes(tmp_path):
-    usb = pipelines.usb(tmp_path, v4l2.Mode(b"MJPG", 160, 120, (15, 1)))
+@pytest.mark.parametrize(("fourcc", "camera"), [(b"MJPG", "jpegenc"), (b"YUYV", "identity")])
+def test_a_usb_camera_s_pipeline_gives_yuv(tmp_path, fourcc, camera):
+    usb = pipelines.usb(tmp_path, v4l2.Mode(fourcc, 160, 120, (15, 1)))
     assert usb.properties == {"device": str(tmp_path)}
-    filmed = usb.description.replace("v4l2src name=source", f"{ORANGE} ! jpegenc")
-    assert [(f.width, f.height) for f in read_frames(f"gst:{filmed}")] == [(160, 120)] * 2
+    _, frame = read_frames("gst:" + usb.description.replace("v4l2src", f"{ORANGE} ! {camera}"))
+    assert frame.layout in ("nv12", "i420")
+    assert np.abs(frame.to_bgr() - np.full((120, 160, 3), (0x20, 0x78, 0xE0))).max() <= 20
 
 
 def test_a_jetson_s_pipelines_use_its_hardware(tmp_path, monkeypatch):

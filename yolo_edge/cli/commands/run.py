@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,8 +93,8 @@ def command(context: click.Context, /, **options: Any) -> None:
         signalled = True
         runner.stop()
 
-    signal.signal(signal.SIGINT, on_signal)
-    signal.signal(signal.SIGTERM, on_signal)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        context.call_on_close(partial(signal.signal, number, signal.signal(number, on_signal)))
     # After a fatal error the detector is left open: a failed GPU may hang while it is freed.
     status = 0 if runner.run(detector) else 1
     if signalled or runner.left_threads:
@@ -116,7 +117,8 @@ def _configure(context: click.Context) -> "RunConfig":
         if context.get_parameter_source(name) == ParameterSource.COMMANDLINE
     }
     config = read_config(typed.pop("config")) if "config" in typed else RunConfig()
-    locations = (*typed.pop("camera", ()), *typed.pop("source", ()))
+    cameras = (int(text) if text.isdecimal() else text for text in typed.pop("camera", ()))
+    locations = (*cameras, *typed.pop("source", ()))
     for_all = {field: typed.pop(name) for name, field in _PER_SOURCE.items() if name in typed}
     if not (sources := tuple(map(Source, locations)) or config.sources):
         raise click.UsageError("Name a source, such as --camera 0 or --source video.mp4.")

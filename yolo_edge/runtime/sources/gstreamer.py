@@ -113,9 +113,10 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
                 start = moment if start is None else start
                 position = None if pipeline.live else moment - start
                 yield Capture(to_frame(sample), position, path=pipeline.path)
-                stall.saw_data()
                 if not pipeline.live:
+                    stall = StallTimer()  # a file has no rate to learn
                     continue  # the frames before an error come first
+                stall.saw_data()
             # This also discards other messages, which would pile up.
             if message := bus.pop_filtered(gst.MessageType.ERROR):
                 raise SourceDownError(message.parse_error()[0].message)

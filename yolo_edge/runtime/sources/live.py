@@ -1,5 +1,7 @@
 """Network streams and USB cameras, decoded by FFmpeg."""
 
+import errno
+import re
 import ssl
 import threading
 import time
@@ -13,7 +15,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from yolo_edge.runtime.sources import v4l2
-from yolo_edge.runtime.sources.pyav import decode_intact, to_frame
+from yolo_edge.runtime.sources.pyav import decode_intact, has_video, to_frame
 from yolo_edge.runtime.sources.source import POLL, TIMEOUT, Capture, SourceDownError, StallTimer
 from yolo_edge.runtime.sources.videos import read_recording
 
@@ -22,7 +24,7 @@ _BEHIND, _FAR_BEHIND = 0.5, 10.0
 
 
 def read_url(url: str, name: str, transport: str, stop: threading.Event) -> Generator[Capture]:
-    """One connection's frames. A URL that states its duration is read as a recording."""
+    """One connection's frames. A URL that states its length and duration is read as a recording."""
     options = {"fpsprobesize": "0", "analyzeduration": "1000000"}
     if url.startswith("rtsp"):
         # The session description names the codec, so probing would only delay the first frame.
@@ -30,7 +32,7 @@ def read_url(url: str, name: str, transport: str, stop: threading.Event) -> Gene
     # FFmpeg would trust any certificate, and the wheel's TLS library knows no local authorities.
     options |= {"tls_verify": "1", "ca_file": ssl.get_default_verify_paths().cafile or ""}
     container = _connect(url, None, options)
-    if container.duration and not url.startswith("rtsp"):
+    if url.startswith("http") and container.duration and (container.size or 0) > 0:
         with container:
             yield from read_recording(container, name, None)
     else:
@@ -63,11 +65,13 @@ def _connect(url: str, demuxer: str | None, options: dict[str, str]) -> InputCon
             url, "r", demuxer, container_options=options, timeout=TIMEOUT, metadata_errors="replace"
         )
     except av.FFmpegError as error:
-        # The original quotes the URL, password and all.
-        raise SourceDownError(_reason(error)) from None
-    if not container.streams.video:
+        reason = _reason(error)
+        if error.errno == errno.EIO and re.match(r"\w+ps://", url):
+            reason += " If it signs its own certificate, name that file in SSL_CERT_FILE."
+        raise SourceDownError(reason) from None  # the original quotes the URL, password and all
+    if not has_video(container):
         container.close()
-        raise SourceDownError("It sends no video.")
+        raise SourceDownError("It sends no video that FFmpeg can decode.")
     return container
 
 

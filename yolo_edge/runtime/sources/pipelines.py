@@ -8,10 +8,12 @@ from yolo_edge.runtime.sources import v4l2
 from yolo_edge.runtime.sources.gstreamer import Pipeline, has_element
 from yolo_edge.runtime.sources.passwords import fill_pipeline
 
+_TO_420 = "videoconvert ! video/x-raw,format={NV12,I420}"
+
 
 def _download() -> str:
     """Brings frames out of the hardware's own memory, as NV12."""
-    return "nvvidconv ! video/x-raw,format=NV12" if has_element("nvvidconv") else "videoconvert"
+    return "nvvidconv ! video/x-raw,format=NV12" if has_element("nvvidconv") else _TO_420
 
 
 def csi(sensor: int, size: tuple[int, int] | None, fps: float | None) -> Pipeline:
@@ -27,10 +29,11 @@ def csi(sensor: int, size: tuple[int, int] | None, fps: float | None) -> Pipelin
 def usb(device: Path, mode: v4l2.Mode) -> Pipeline:
     caps = f"{v4l2.FORMATS[mode.fourcc][1]},width={mode.width},height={mode.height}"
     jpeg = "nvv4l2decoder mjpeg=1" if has_element("nvv4l2decoder") else "jpegdec"
-    decoder = {b"MJPG": f"jpegparse ! {jpeg} ! ", b"H264": "decodebin ! "}.get(mode.fourcc, "")
+    decoder = {b"MJPG": f"jpegparse ! {jpeg}", b"H264": "decodebin"}.get(mode.fourcc)
+    # nvvidconv needs the hardware's memory on one side, and raw frames never enter it.
+    rest = f"{decoder} ! {_download()}" if decoder else _TO_420
     return Pipeline(
-        f"v4l2src name=source ! {caps},framerate={mode.rate[0]}/{mode.rate[1]} "
-        f"! {decoder}{_download()}",
+        f"v4l2src name=source ! {caps},framerate={mode.rate[0]}/{mode.rate[1]} ! {rest}",
         {"device": str(device)},
     )
 

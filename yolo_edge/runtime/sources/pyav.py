@@ -4,6 +4,7 @@ from typing import Any, Literal, cast
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from yolo_edge.arrays import Pixels
@@ -25,6 +26,12 @@ _CHANNELS: dict[Layout, list[tuple[int, ...]]] = {
 # By FFmpeg's AVColorSpace.
 _MATRICES: dict[int, Literal["bt601", "bt709"]] = {1: "bt709", 5: "bt601", 6: "bt601"}
 _UNSPECIFIED = 2
+
+
+def has_video(container: InputContainer) -> bool:
+    """FFmpeg may know no decoder for a stream, and would play a text file as an animation."""
+    videos = container.streams.video
+    return bool(videos and videos[0].codec_context) and container.format.name != "tty"
 
 
 def decode_intact(

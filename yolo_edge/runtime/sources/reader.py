@@ -19,7 +19,7 @@ from yolo_edge.frames import Frame
 from yolo_edge.images import IMAGE_SUFFIXES, images_under, is_image, read_image
 from yolo_edge.runtime.sources import gstreamer, live, pipelines, v4l2, videos
 from yolo_edge.runtime.sources.passwords import fill_url, redact, scrub
-from yolo_edge.runtime.sources.source import Capture, Source, SourceDownError
+from yolo_edge.runtime.sources.source import AnySource, Capture, Source, SourceDownError
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,10 @@ class Reader:
         self.device: Path | None = None
         self.parts: list[Part]
 
-        if number := re.fullmatch(r"(?:camera:)?(\d+)", location):
+        is_path = (
+            isinstance(source.location, str) and location.isdecimal() and Path(location).exists()
+        )
+        if (number := re.fullmatch(r"(?:camera:)?(\d+)", location)) and not is_path:
             self.device = v4l2.DEVICES / f"video{int(number[1])}"
             self.parts = [self._camera]
             if sys.platform != "linux":
@@ -65,7 +68,7 @@ class Reader:
         elif re.match(r"\w+://|\$\{\w+\}$", location):
             self.parts = [self._network()]
         else:
-            self.live = False
+            self.live, self.name = False, source.name or location
             self.root, self.files = _find_files(location)
             self.parts = [partial(self._file, index) for index in range(len(self.files))]
 
@@ -125,12 +128,12 @@ class Reader:
             yield from videos.read_file(path)
 
 
-def read_frames(source: Source | str | int | Path) -> Generator[Frame]:
+def read_frames(source: AnySource) -> Generator[Frame]:
     """The frames of one source, spelled as for `run`. Any failure is raised, with no retry.
 
     A camera's frames never end: close the generator to let it go.
     """
-    reader = Reader(source if isinstance(source, Source) else Source(str(source)))
+    reader = Reader(Source.of(source))
     try:
         for part in reader.parts:
             with closing(part(threading.Event())) as captures:

@@ -3,8 +3,9 @@
 import re
 import time
 from dataclasses import dataclass, field
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
@@ -35,6 +36,12 @@ class Source(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     transport: Literal["tcp", "udp"] = "tcp"
     decoder: Literal["auto", "ffmpeg", "gstreamer"] = "auto"
 
+    @classmethod
+    def of(cls, spelling: "AnySource") -> "Source":
+        if isinstance(spelling, Source):
+            return spelling
+        return cls(spelling if isinstance(spelling, int) else fspath(spelling))
+
     def __repr__(self) -> str:
         return f"Source({redact(str(self.location))!r})"
 
@@ -44,6 +51,9 @@ class Source(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if not (match := re.fullmatch(r"\s*([1-9]\d*)\s*[xX]\s*([1-9]\d*)\s*", self.size)):
             raise YoloEdgeError(f"A camera's size is WxH, such as 1280x720, not {self.size!r}.")
         return int(match[1]), int(match[2])
+
+
+AnySource: TypeAlias = Source | str | int | PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ def _modes(node: Any, wanted: tuple[int, int], fps: float) -> Iterator[Mode]:
 
 
 def _nearest(wanted: int, least: int, most: int, step: int) -> int:
-    return least + (min(max(wanted, least), most) - least) // step * step
+    return least + (min(max(wanted, least), most) - least) // max(step, 1) * max(step, 1)
 
 
 def _explain(error: OSError) -> str:

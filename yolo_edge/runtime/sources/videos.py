@@ -12,7 +12,7 @@ from av.video.reformatter import VideoReformatter
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
-from yolo_edge.runtime.sources.pyav import decode_intact, to_frame
+from yolo_edge.runtime.sources.pyav import decode_intact, has_video, to_frame
 from yolo_edge.runtime.sources.source import Capture
 
 
@@ -63,10 +63,9 @@ def _open_file(path: Path) -> InputContainer:
         container = av.open(f"file:{path}", metadata_errors="replace")
     except av.FFmpegError as error:
         raise YoloEdgeError(f"{path} cannot be read as a video: {error.strerror}.") from error
-    # FFmpeg would play a text file as a terminal animation.
-    if not container.streams.video or container.format.name == "tty":
+    if not has_video(container):
         container.close()
-        raise YoloEdgeError(f"{path} holds no video.")
+        raise YoloEdgeError(f"{path} holds no video that FFmpeg can decode.")
     return container
 
 

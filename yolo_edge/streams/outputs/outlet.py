@@ -26,6 +26,9 @@ class Sink(ABC):
     name: str
     # The one source that it takes, if not all.
     source: str | None = None
+    # Results that may wait for it, for each source, and whether it needs their pictures.
+    depth = 128
+    needs_pixels = False
     # A preview shows only the newest result of each source, and skipping is no fault.
     preview = False
     # A preview that shows every frame of a file, and so sets the file's pace.
@@ -53,12 +56,11 @@ class Outlet:
     the scheduler holds files back while `full` is true.
     """
 
-    def __init__(self, sink: Sink, depth: int = 16) -> None:
+    def __init__(self, sink: Sink) -> None:
         self.sink = sink
         self.gone = False
         self.crash: Exception | None = None
         self.thread = threading.Thread(target=self._run, name="output", daemon=True)
-        self._depth = 1 if sink.preview else depth
         self._takes_all_of_files = sink.paced or not sink.preview
         self._queue: deque[Result] = deque()
         self._queued: Counter[str] = Counter()
@@ -71,7 +73,7 @@ class Outlet:
 
     @property
     def full(self) -> bool:
-        return self._of_files >= self._depth and self._takes_all_of_files
+        return self._of_files >= self.sink.depth and self._takes_all_of_files
 
     @property
     def failed(self) -> bool:
@@ -81,12 +83,13 @@ class Outlet:
     def put(self, result: Result) -> None:
         if self.sink.source not in (None, result.source):
             return
+        result = result if self.sink.needs_pixels else result.without_pixels()
         with self._changed:
             if self.gone:
                 self._lose(result)
                 return
             may_shed = result.live or not self._takes_all_of_files
-            shed = may_shed and self._queued[result.source] >= self._depth
+            shed = may_shed and self._queued[result.source] >= self.sink.depth
             if shed:
                 self._lose(self._remove(next(r for r in self._queue if r.source == result.source)))
             self._queue.append(result)

@@ -87,6 +87,9 @@ def _targets(feed: Feed, path: Path, label: str, alone: bool) -> Targets:
 class Saver(Sink):
     """Files open at their first frame, so a run that fails to start leaves them alone."""
 
+    needs_pixels = True
+    depth = 32
+
     def __init__(self, source: str, targets: Targets, segments: Segments | None) -> None:
         places = list(dict.fromkeys(targets.values()))
         self.name = str(places[0] if len(places) == 1 else places[0].parent)

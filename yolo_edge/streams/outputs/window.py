@@ -28,14 +28,15 @@ class Window(Sink):
     """As the only output, it plays files at their own speed and stays open on a last image."""
 
     name = "The window"
-    preview = True
+    preview = needs_pixels = True
+    depth = 1
 
     def __init__(self, alone: bool) -> None:
         if not has_display():
             raise YoloEdgeError("There is no display for a window. Try --serve 8080.")
         self.paced = alone
         self._origins: dict[str, tuple[float, float]] = {}
-        self._on_an_image = False
+        self._on_an_image = self._killed = False
         self._viewer = subprocess.Popen(
             [sys.executable, "-m", "yolo_edge.streams.outputs.viewer"],
             stdin=subprocess.PIPE,
@@ -69,7 +70,7 @@ class Window(Sink):
             self._pipe.write(pickle.dumps((result.source, result.annotated(_LARGEST))))
             self._pipe.flush()
         except BrokenPipeError:
-            if self._viewer.wait() != 0:
+            if not self._killed and self._viewer.wait() != 0:
                 raise OutputGoneError("The display has gone away.") from None
 
     def close(self) -> None:
@@ -80,6 +81,7 @@ class Window(Sink):
             self._pipe.close()
 
     def kill(self) -> None:
+        self._killed = True
         self._viewer.kill()
 
     def _wait_for(self, result: Result) -> None:
