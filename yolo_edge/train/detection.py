@@ -32,9 +32,11 @@ from yolo_edge.train.records import PREDICTIONS_FILE
 from yolo_edge.train.settings import Settings
 from yolo_edge.train.sheets import prediction_tile, save_sheet
 
-RATE = 0.02
-FINE_TUNING_RATE = 0.01
+RATE = 0.04
+FINE_TUNING_RATE = 0.02
 WARM_UP_STEPS = 40
+# Past this the rate also falls with the root of the step, or a long run would be mostly noise.
+FULL_RATE_STEPS = 2000
 MOSAIC_UNTIL = 0.75
 _LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_IMAGES = 100, 1000, 40_000
 _SHOWN = 12
@@ -76,7 +78,8 @@ class DetectionTask:
         return muon_and_adamw(network, self._settings.learning_rate or usual, self._hardware.dtype)
 
     def rate_share(self, step: int, progress: float) -> float:
-        return min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * progress)) / 2
+        ceiling = min(1, (step + 1) / WARM_UP_STEPS, math.sqrt(FULL_RATE_STEPS / (step + 1)))
+        return ceiling * (1 + math.cos(math.pi * progress)) / 2
 
     def losses(
         self, network: nn.Module, draws: Sequence[tuple[int, Generator]], progress: float

@@ -21,8 +21,7 @@ from yolo_edge.train.coding import AnchorGrid, distance_iou, sizes
 from yolo_edge.train.settings import Settings
 
 CLASSIC_POSITIVE_WEIGHT = 5.0
-BOX_GAIN = 5.0
-CLASS_GAIN = 1.0
+BOX_GAIN = 10.0
 BALANCE_POWER = 0.5
 
 
@@ -109,7 +108,7 @@ class Modern(Recipe):
         terms = {
             "box": BOX_GAIN * weight * (1 - overlap),
             "objectness": ((quality > 0) | ~chosen.ignored) * _bce(logits[..., 4], quality),
-            "class": CLASS_GAIN * weight * mistakes,
+            "class": weight * mistakes,
         }
         total = chosen.weight.sum().clamp(min=len(logits))
         return {name: term.sum() / total for name, term in terms.items()}
