@@ -1,6 +1,6 @@
 """Of four RTSP streams, one is killed, restarted at another size, frozen and thawed, many times.
 
-python -m benchmarks.streams_restarts [CYCLES]
+python -m benchmarks.streams_restarts [CYCLES [ffmpeg|gstreamer]]
 """
 
 import json
@@ -31,7 +31,7 @@ def describe(seconds):
     return f"median {np.median(seconds):.2f} s, worst {max(seconds):.2f} s"
 
 
-def main(cycles, folder, stack):
+def main(folder, stack, cycles=50, decoder="ffmpeg"):
     chance = random.Random(0)
     clips = {w: make_clip(folder / f"{w}.mp4", f"{w}x{w * 3 // 4}", 20) for w in (320, 480)}
     server = stack.enter_context(RtspServer(folder))
@@ -41,13 +41,15 @@ def main(cycles, folder, stack):
     flaky, camera = server.url("flaky"), stack.enter_context(server.publish("flaky", clips[320]))
     sources = [word for url in (*steady, flaky) for word in ("--source", url)]
     model = write_light_model(folder / "model.onnx")
-    run = stack.enter_context(Run(model, *sources, "--jsonl", "-", "--max-det", 3))
+    run = stack.enter_context(
+        Run(model, *sources, "--jsonl", "-", "--max-det", 3, "--decoder", decoder)
+    )
     for url in (*steady, flaky):
         run.wait_for_more(url, 20)
     started = time.monotonic()
 
     restarts, thaws = [], []
-    for cycle in range(cycles):
+    for cycle in range(int(cycles)):
         camera.end()
         time.sleep(chance.uniform(0.5, 3))
         width = (480, 320)[cycle % 2]
@@ -72,4 +74,4 @@ def main(cycles, folder, stack):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as processes:
-        main(int(sys.argv[1]) if sys.argv[1:] else 50, Path(scratch), processes)
+        main(Path(scratch), processes, *sys.argv[1:])

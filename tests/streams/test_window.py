@@ -7,6 +7,7 @@ import subprocess
 import cv2
 import numpy as np
 import pytest
+from Xlib import display, protocol
 
 from tests.streams.rig import Process, ffmpeg, program, wait_until
 
@@ -14,7 +15,17 @@ from tests.streams.rig import Process, ffmpeg, program, wait_until
 @pytest.fixture
 def screen(keep):
     xvfb = keep(
-        Process(program("Xvfb"), "-displayfd", 1, "-nolisten", "tcp", "-screen", 0, "800x600x24")
+        Process(
+            program("Xvfb"),
+            "-noreset",
+            "-displayfd",
+            1,
+            "-nolisten",
+            "tcp",
+            "-screen",
+            0,
+            "800x600x24",
+        )
     )
     xvfb.env = {"DISPLAY": f":{wait_until(lambda: xvfb.out)[0][1].strip()}"}
     yield xvfb
@@ -47,6 +58,18 @@ def test_the_window_is_the_default_shows_the_picture_and_closes_on_q(run, screen
     xdotool(screen, "windowfocus", "--sync", window, "key", "q")
     assert running.wait() == 0
     assert not running.out
+
+
+def test_closing_the_window_ends_the_run(run, screen, camera):
+    running = run("--source", camera, env=screen.env)
+    x11 = display.Display(screen.env["DISPLAY"])
+    window = x11.create_resource_object("window", int(find_window(screen)))
+    kind, close = x11.intern_atom("WM_PROTOCOLS"), x11.intern_atom("WM_DELETE_WINDOW")
+    data = (32, [close, 0, 0, 0, 0])
+    window.send_event(protocol.event.ClientMessage(window=window, client_type=kind, data=data))
+    x11.sync()
+    assert running.wait() == 0
+    x11.close()
 
 
 def test_a_lone_image_stays_until_it_is_dismissed(run, screen, tmp_path):

@@ -66,7 +66,7 @@ class Outlet:
         self._queued: Counter[str] = Counter()
         self._changed = threading.Condition()
         self._closing = False
-        self._written = self._lost = self._of_files = 0
+        self._offered = self._written = self._lost = self._of_files = 0
         self._lost_of_a_file = self._warned_of_slowness = False
         self._problem: str | None = None
         self._failed_at = 0.0
@@ -85,6 +85,7 @@ class Outlet:
             return
         result = result if self.sink.needs_pixels else result.without_pixels()
         with self._changed:
+            self._offered += 1
             if self.gone:
                 self._lose(result)
                 return
@@ -113,6 +114,8 @@ class Outlet:
 
     def status(self) -> OutputStatus:
         written, lost = self._written - self.sink.undelivered, self._lost + self.sink.undelivered
+        if self._closing:  # a write that never returned is lost too
+            lost = self._offered - written
         return OutputStatus(self.sink.name, written, lost, self._problem)
 
     def _remove(self, result: Result) -> Result:

@@ -7,13 +7,12 @@ import sys
 import threading
 
 import cv2
-
-from yolo_edge.arrays import Pixels
+from cv2.typing import MatLike
 
 _QUIT_KEYS = (ord("q"), 27)
 
 
-def _receive(pictures: "queue.Queue[tuple[str, Pixels]]") -> None:
+def _receive(pictures: queue.Queue[tuple[str, MatLike]]) -> None:
     try:
         while True:
             pictures.put(pickle.load(sys.stdin.buffer))
@@ -25,11 +24,11 @@ def main() -> None:
     cv2.namedWindow("yolo-edge")  # fails here where there is no display to be had
     cv2.destroyAllWindows()
     print("ready", flush=True)
-    pictures: queue.Queue[tuple[str, Pixels]] = queue.Queue(1)
+    pictures: queue.Queue[tuple[str, MatLike]] = queue.Queue(1)
     threading.Thread(target=_receive, args=(pictures,), daemon=True).start()
     titles: set[str] = set()
-    # GTK, as on JetPack, knows no WND_PROP_VISIBLE, but a closed window has no properties at all.
-    while all(_is_open(title) for title in titles) and cv2.waitKey(1) not in _QUIT_KEYS:
+    # waitKey comes first: it is where a window closes, and imshow would open it again.
+    while cv2.waitKey(1) not in _QUIT_KEYS and all(map(_is_open, titles)):
         try:
             source, image = pictures.get(timeout=0.03)
         except queue.Empty:
@@ -42,8 +41,11 @@ def main() -> None:
 
 
 def _is_open(title: str) -> bool:
+    # Qt first hides a closed window. GTK, as on JetPack, answers -1 to both once it is closed,
+    # and to the first always.
     try:
-        return cv2.getWindowProperty(title, cv2.WND_PROP_AUTOSIZE) >= 0
+        hidden = cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) == 0
+        return not hidden and cv2.getWindowProperty(title, cv2.WND_PROP_AUTOSIZE) >= 0
     except cv2.error:
         return False
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, cast
 
 from yolo_edge.errors import YoloEdgeError
@@ -38,7 +39,8 @@ class Window(Sink):
         self._origins: dict[str, tuple[float, float]] = {}
         self._on_an_image = self._killed = False
         self._viewer = subprocess.Popen(
-            [sys.executable, "-m", "yolo_edge.streams.outputs.viewer"],
+            # By path, since -m would import modules from the working folder.
+            [sys.executable, Path(__file__).with_name("viewer.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
