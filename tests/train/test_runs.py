@@ -136,3 +136,18 @@ def test_memory_stays_flat_on_a_set_ten_times_larger(shapes, tmp_path):
         peaks.append(int(output.split()[1]) * 1024)
     # Holding the larger set's pixels would take 590 MB.
     assert peaks[1] - peaks[0] < 100e6
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "cause"),
+    [
+        ("--minutes nan", 2, "not a finite number"),
+        ("--minutes 1 --epochs 1", 2, "not both"),
+        ("--negative-iou 0.2", 2, "need --recipe multi-anchor"),
+        ("--size 32000", 1, "limited to 4096"),
+        ("--resume", 1, "no `train` run to resume"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(train, tmp_path, options, code, cause):
+    assert cause in invoke(*train, *options.split(), code=code).stderr
+    assert not list(tmp_path.iterdir())

@@ -11,7 +11,17 @@ import click
 from yolo_edge.cli.options import OUTPUT_FOLDER, Command, _together, size_option
 from yolo_edge.errors import YoloEdgeError
 
-POSITIVE = click.FloatRange(0, math.inf, min_open=True, max_open=True)
+
+class _Positive(click.FloatRange):
+    """FloatRange lets nan through, and a run of nan minutes would never end."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+POSITIVE = _Positive(0, min_open=True)
 
 arch_option = click.option(
     "--arch",

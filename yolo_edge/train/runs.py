@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock, Timeout
 from msgspec import structs
 
@@ -100,6 +101,11 @@ def _run(
             command = state.settings.command
             log.info("Stopped. Continue with `yolo-edge %s --resume -o %s`.", command, folder)
             raise
+        except torch.cuda.OutOfMemoryError as error:
+            raise YoloEdgeError(
+                f"The GPU's memory is too small for --batch {state.settings.batch} at this --size. "
+                "Lower one of them."
+            ) from error
         if hardware.leads:
             _write_for_darknet(folder)
             log.info("The best model scores %.1f: %s", 100 * state.best, folder / BEST_FILE)
