@@ -6,11 +6,12 @@ for fp16, and a static batch for batch 1 or DLA. What the real one refuses, this
 
 import ctypes
 import enum
+import json
 import tempfile
 import weakref
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class TensorRt(ModuleType):
         self.alive = weakref.WeakSet()
         self.Builder = None
         self.ILogger = ILogger
+        self.LayerInformationFormat = SimpleNamespace(JSON="json")
         self.DataType, self.TensorFormat = DataType, TensorFormat
         self.ProfilingVerbosity = ProfilingVerbosity
         self.Runtime = lambda logger: Runtime(self, logger)
@@ -99,6 +101,11 @@ class _Engine(_Object):
             for tensor in (*self._session.get_inputs(), *self._session.get_outputs())
         }
         self.num_io_tensors = len(self._shapes)
+
+    def create_engine_inspector(self):
+        layer = {"Name": "network", "Inputs": [{"Format/Datatype": self._build.precision}]}
+        reports = {"json": json.dumps({"Layers": [layer]})}
+        return SimpleNamespace(get_engine_information=reports.__getitem__)
 
     def get_tensor_name(self, index):
         return list(self._shapes)[index]

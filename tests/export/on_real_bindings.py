@@ -13,7 +13,6 @@ import pytest
 from tests.export.samples import quantised, small
 from tests.export.strict_bindings import Bindings
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export import engine
 from yolo_edge.export.builder import build_plan
 from yolo_edge.export.target import Gpu, Target
 from yolo_edge.tensorrt_api import find_tensorrt, is_rtx, tensorrt_logger, tensorrt_version
@@ -177,15 +176,6 @@ def test_a_refused_graph(answers):
     assert "__str__" in vars(trt.ParserError)
 
 
-def test_layer_precisions(answers, monkeypatch):
-    monkeypatch.setattr(engine, "find_target", lambda _: ORIN)
-    report = '{"Layers": [{"Name": "conv0", "Inputs": [{"Datatype": "Int8"}]}]}'
-    answers["EngineInspector.get_engine_information"] = lambda _: report
-    assert engine.layer_precisions(Path(__file__)) == {"conv0": "int8"}
-    answers["Runtime.deserialize_cuda_engine"] = lambda _: None
-    assert engine.layer_precisions(Path(__file__)) is None
-
-
 @pytest.mark.parametrize("dla_core", [None, 1])
 def test_the_runtime(answers, monkeypatch, dla_core):
     for name in ("pycuda", "pycuda.driver", "cuda", "cuda.bindings"):
@@ -204,5 +194,9 @@ def test_the_runtime(answers, monkeypatch, dla_core):
     }
     gpu = MagicMock(stream_handle=7, allocate=lambda _: 256)
     model = small(max_batch=2, dla_core=dla_core)
-    tensorrt_network.TensorRtNetwork(gpu, model, Path(__file__)).enqueue(2)
+    network = tensorrt_network.TensorRtNetwork(gpu, model, Path(__file__))
+    network.enqueue(2)
     assert calls("IExecutionContext.execute_async_v3") == [(7,)]
+    report = '{"Layers": [{"Name": "conv0", "Inputs": [{"Datatype": "Int8"}]}]}'
+    answers["EngineInspector.get_engine_information"] = lambda _: report
+    assert network.layer_precisions() == {"conv0": "int8"}

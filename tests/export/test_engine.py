@@ -26,7 +26,7 @@ SCRIPT = """
 import logging, os, sys
 from pathlib import Path
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export.engine import can_build, ensure_engine, layer_precisions
+from yolo_edge.export.engine import can_build, ensure_engine
 from yolo_edge.onnx_model import OnnxModel
 
 logging.basicConfig(level=logging.INFO, format="%(message)s")
@@ -182,7 +182,7 @@ def test_an_engine_is_built_once_and_again_only_on_request(user):
     assert user.succeed() == first
     assert (len(user.builders()), user.messages) == (1, "")
     (user.home / first).write_text("damaged")
-    assert user.succeed(f"print(layer_precisions({REBUILD}))") == "None"
+    assert user.succeed(f"print({REBUILD})") == first
     assert user.exported()[Path(first).name].startswith(RTX_PLAN)
 
 

@@ -14,11 +14,10 @@ from filelock import FileLock, Timeout
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.build_process import build_in_child
 from yolo_edge.export.dla import fallback_nodes
-from yolo_edge.export.inspector import read_precisions
 from yolo_edge.export.target import Target, find_target
 from yolo_edge.files import cache_folder, write_atomically
 from yolo_edge.onnx_model import OnnxModel
-from yolo_edge.tensorrt_api import find_tensorrt, is_rtx, tensorrt_logger
+from yolo_edge.tensorrt_api import find_tensorrt, is_rtx
 
 log = logging.getLogger(__name__)
 
@@ -98,19 +97,3 @@ def _build(model: OnnxModel, target: Target) -> bytes:
     plan = build_in_child(model, target)
     log.info("Built the engine in %.0f s.", time.monotonic() - start)
     return plan
-
-
-def layer_precisions(engine: Path) -> dict[str, str] | None:
-    """The precision that TensorRT gave each layer, or None where the engine cannot be loaded."""
-    trt = find_tensorrt()
-    if trt is None or find_target(trt).gpu is None:
-        return None
-    runtime = trt.Runtime(tensorrt_logger(trt))
-    loaded = runtime.deserialize_cuda_engine(engine.read_bytes())
-    if loaded is None:
-        return None
-    inspector = loaded.create_engine_inspector()
-    report = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
-    # Each must go before the one that made it.
-    del inspector, loaded
-    return read_precisions(report)

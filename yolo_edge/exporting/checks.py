@@ -13,14 +13,14 @@ from yolo_edge.calibration.pictures import Picture
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export.engine import ensure_engine, layer_precisions
+from yolo_edge.export.engine import ensure_engine
 from yolo_edge.exporting.report import EngineReport
 from yolo_edge.frames import Frame
 from yolo_edge.onnx_model import OnnxModel
 from yolo_edge.runtime.backend import Backend
 from yolo_edge.runtime.choice import choose_backend
 from yolo_edge.runtime.cpu import CpuBackend
-from yolo_edge.runtime.gpu import open_tensorrt, time_engine
+from yolo_edge.runtime.gpu import layer_precisions, open_tensorrt, time_engine
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def check_engine(
         )
     return EngineReport(
         engine.name,
-        layer_precisions(engine),
+        layer_precisions(model, engine),
         drop,
         1000 * time_engine(model, engine),
         1000 * time_engine(in_fp16, ensure_engine(in_fp16, None)) if in_fp16 else None,

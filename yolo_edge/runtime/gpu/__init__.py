@@ -6,11 +6,16 @@ Importing this package needs no GPU software. Its modules do, so they are import
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from yolo_edge.detections import Thresholds
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.onnx_model import OnnxModel
 from yolo_edge.runtime.backend import Backend
+
+if TYPE_CHECKING:
+    from yolo_edge.runtime.gpu.device import Gpu
+    from yolo_edge.runtime.gpu.tensorrt_network import TensorRtNetwork
 
 
 def open_tensorrt(model: OnnxModel, engine: Path, thresholds: Thresholds) -> Backend:
@@ -32,13 +37,24 @@ def open_torch(model: OnnxModel, thresholds: Thresholds) -> Backend:
 
 def time_engine(model: OnnxModel, engine: Path) -> float:
     """The median seconds, by CUDA events, that the engine takes for its smallest batch."""
+    with _loaded(model, engine) as (gpu, network):
+        return gpu.median_seconds(lambda: network.enqueue(1))
+
+
+def layer_precisions(model: OnnxModel, engine: Path) -> dict[str, str]:
+    """The precision that TensorRT really gave each layer of the engine."""
+    with _loaded(model, engine) as (_, network):
+        return network.layer_precisions()
+
+
+@contextmanager
+def _loaded(model: OnnxModel, engine: Path) -> Iterator[tuple["Gpu", "TensorRtNetwork"]]:
     with _importing():
         from yolo_edge.runtime.gpu.device import Gpu
         from yolo_edge.runtime.gpu.tensorrt_network import TensorRtNetwork
 
     with closing(Gpu()) as gpu, gpu.current:
-        network = TensorRtNetwork(gpu, model, engine)
-        return gpu.median_seconds(lambda: network.enqueue(1))
+        yield gpu, TensorRtNetwork(gpu, model, engine)
 
 
 @contextmanager

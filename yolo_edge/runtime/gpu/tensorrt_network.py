@@ -10,6 +10,7 @@ from yolo_edge.errors import EngineLoadError, GpuError, YoloEdgeError
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.runtime.gpu.device import Gpu
 from yolo_edge.runtime.gpu.graphs import Enqueue, capture
+from yolo_edge.runtime.gpu.inspector import read_precisions
 from yolo_edge.runtime.gpu.network import DeviceArray, tensor_shapes
 from yolo_edge.tensorrt_api import find_tensorrt, tensorrt_logger
 
@@ -23,6 +24,7 @@ class TensorRtNetwork:
         trt = find_tensorrt()
         if trt is None:
             raise YoloEdgeError(f"{path} cannot run, because TensorRT is not installed.")
+        self._trt = trt
         self._gpu = gpu
         self._path = path
         self._on_dla = model.build.dla_core is not None
@@ -50,6 +52,11 @@ class TensorRtNetwork:
     def capture(self, work: Enqueue) -> Enqueue:
         # Work for the DLA does not go through the stream, so a graph would leave it out.
         return work if self._on_dla else capture(self._gpu, work)
+
+    def layer_precisions(self) -> dict[str, str]:
+        trt = self._trt
+        inspector = self._engine.create_engine_inspector()
+        return read_precisions(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
 
     def _load(self, trt: ModuleType, dla_core: int | None) -> None:
         self._runtime = trt.Runtime(tensorrt_logger(trt))

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from yolo_edge.export.inspector import read_precisions
+from yolo_edge.runtime.gpu.inspector import read_precisions
 
 
 @pytest.mark.parametrize(
