@@ -1,6 +1,7 @@
 """From a float network and images to ranges and rounded weights, one image at a time."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,18 +10,21 @@ import msgspec
 import numpy as np
 from tqdm import tqdm
 
-from yolo_edge.arrays import Doubles, Floats
+from yolo_edge.arrays import Floats
 from yolo_edge.calibration.equalise import ChannelStats, apply_factors, choose_factors
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.calibration.placement import Placer
 from yolo_edge.calibration.qdq import Calibrated
-from yolo_edge.calibration.ranges import Histogram, RangeMethod
-from yolo_edge.calibration.rounding import LEVELS, SMALLEST_SCALE, InputMoments
+from yolo_edge.calibration.ranges import ChannelSpans, Histogram, RangeMethod
+from yolo_edge.calibration.rounding import Grid, InputMoments
 from yolo_edge.files import cache_folder, write_atomically
+from yolo_edge.onnx_model import INPUT_NAME
 
 # Part of every cache key. Raise it with any change to how ranges or factors are chosen.
 _REVISION = 1
+# In a tensor that will be centred, channels may reach this far below zero for each 1 above it.
+_BELOW_ZERO = 0.3
 
 
 @dataclass(frozen=True)
@@ -29,34 +33,35 @@ class Methods:
 
     ranges: RangeMethod = "mse"
     equalise: bool = True
+    centre: bool = True
     compensate: bool = True
     correct_bias: bool = True
     restore_scores: bool = True
 
 
 class _Ranges(msgspec.Struct):
-    """Each tensor's equalising factors, and its step once they are applied."""
+    """Each tensor's equalising factors, and its grid once they are applied."""
 
     factors: dict[str, list[float]]
-    scales: dict[str, float]
+    grids: dict[str, Grid]
 
 
 def calibrate(placer: Placer, pictures: list[Picture], methods: Methods) -> Calibrated:
     ranges = _cached_ranges(placer, pictures, methods)
-    placer, scales = _equalised(placer, ranges.factors), ranges.scales
+    placer, grids = _equalised(placer, ranges.factors), ranges.grids
     network = placer.network
     convs = [network.convs[name] for name in placer.eligible]
-    moments = [InputMoments(conv, scales[conv.source]) for conv in convs]
+    moments = [InputMoments(conv, grids[conv.source]) for conv in convs]
     for values in _observe(network, [conv.source for conv in convs], pictures, "Rounding weights"):
         for conv, sums in zip(convs, moments, strict=True):
             sums.add(values[conv.source], network.shapes[conv.node.output[0]][2:])
     rounded = (sums.round(methods.compensate, methods.correct_bias) for sums in moments)
-    return Calibrated(placer, scales, dict(zip(placer.eligible, rounded, strict=True)))
+    return Calibrated(placer, grids, dict(zip(placer.eligible, rounded, strict=True)))
 
 
 def _cached_ranges(placer: Placer, pictures: list[Picture], methods: Methods) -> _Ranges:
     """Keyed by the network's weights and its very inputs, so preprocessing is in the key too."""
-    settings = (_REVISION, methods.ranges, methods.equalise, placer.scale_groups)
+    settings = (_REVISION, methods.ranges, methods.equalise, methods.centre, placer.scale_groups)
     key = hashlib.sha256(repr(settings).encode())
     key.update(placer.network.to_proto().SerializeToString(deterministic=True))
     for picture in pictures:
@@ -70,11 +75,32 @@ def _cached_ranges(placer: Placer, pictures: list[Picture], methods: Methods) ->
 
 
 def _measure_ranges(placer: Placer, pictures: list[Picture], methods: Methods) -> _Ranges:
-    stats = _channel_stats(placer, pictures)
+    centred = placer.shiftable if methods.centre else set()
+    spans = _channel_spans(placer, pictures)
+    stats = {
+        tensor: ChannelStats(span.reach(_BELOW_ZERO if tensor in centred else 1), span.variance)
+        for tensor, span in spans.items()
+    }
     chosen = choose_factors(placer.network, stats) if methods.equalise else {}
     factors = {tensor: values.tolist() for tensor, values in chosen.items()}
-    peaks = {tensor: found.peak / chosen.get(tensor, 1) for tensor, found in stats.items()}
-    return _Ranges(factors, _scales(_equalised(placer, factors), peaks, pictures, methods.ranges))
+
+    groups = placer.scale_groups
+    extremes: dict[str, list[float]] = defaultdict(list)
+    for tensor, span in spans.items():
+        extremes[groups[tensor]] += span.extremes(chosen.get(tensor, 1))
+    histograms = {
+        group: Histogram(min(values), max(values), centred=group in centred)
+        for group, values in extremes.items()
+    }
+    network = _equalised(placer, factors).network
+    for values in _observe(network, list(groups), pictures, "Choosing ranges"):
+        for tensor, group in groups.items():
+            histograms[group].add(values[tensor])
+    grids = {
+        group: histogram.best_grid(methods.ranges, bounded=group == INPUT_NAME)
+        for group, histogram in histograms.items()
+    }
+    return _Ranges(factors, {tensor: grids[group] for tensor, group in groups.items()})
 
 
 def _equalised(placer: Placer, factors: dict[str, list[float]]) -> Placer:
@@ -89,31 +115,9 @@ def _observe(
     return network.observe(tensors, (picture.tensor() for picture in progress))
 
 
-def _channel_stats(placer: Placer, pictures: list[Picture]) -> dict[str, ChannelStats]:
-    shapes = placer.network.shapes
-    sums = {tensor: np.zeros((3, shapes[tensor][1])) for tensor in placer.scale_groups}
-    for values in _observe(placer.network, list(sums), pictures, "Measuring channels"):
-        for tensor, (peak, mean, power) in sums.items():
-            flat = values[tensor].reshape(len(peak), -1)
-            np.maximum(peak, np.maximum(flat.max(1), -flat.min(1)), out=peak)
-            mean += flat.mean(1) / len(pictures)
-            power += np.einsum("ci,ci->c", flat, flat) / flat.shape[1] / len(pictures)
-    return {
-        tensor: ChannelStats(peak, np.maximum(power - mean**2, 0))
-        for tensor, (peak, mean, power) in sums.items()
-    }
-
-
-def _scales(
-    placer: Placer, peaks: dict[str, Doubles], pictures: list[Picture], method: RangeMethod
-) -> dict[str, float]:
-    groups = placer.scale_groups
-    tops = dict.fromkeys(groups.values(), 0.0)
-    for tensor, group in groups.items():
-        tops[group] = max(tops[group], float(peaks[tensor].max()))
-    histograms = {group: Histogram(top) for group, top in tops.items()}
-    for values in _observe(placer.network, list(groups), pictures, "Choosing ranges"):
-        for tensor, group in groups.items():
-            histograms[group].add(values[tensor])
-    best = {group: histogram.best_range(method) for group, histogram in histograms.items()}
-    return {tensor: max(best[group] / LEVELS, SMALLEST_SCALE) for tensor, group in groups.items()}
+def _channel_spans(placer: Placer, pictures: list[Picture]) -> dict[str, ChannelSpans]:
+    spans = {t: ChannelSpans(placer.network.shapes[t][1]) for t in placer.scale_groups}
+    for values in _observe(placer.network, list(spans), pictures, "Measuring channels"):
+        for tensor, span in spans.items():
+            span.add(values[tensor])
+    return spans

@@ -19,14 +19,15 @@ from yolo_edge.onnx_model import INPUT_NAME
 # The id of every channel whose factor has to stay 1.
 _FIXED = 0
 _STRENGTHS = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+# No channel's range is taken to be under this share of the widest.
 _HEADROOM = 1e-3
+# Compensated rounding leaves about this share of plain rounding's noise.
 _WEIGHT_NOISE = 0.3
-_FLOOR = 0.1
 
 
 @dataclass(frozen=True)
 class ChannelStats:
-    """Each channel's largest magnitude and its variance, over the calibration images."""
+    """How far each channel reaches, and its variance, over the calibration images."""
 
     peak: Doubles
     variance: Doubles
@@ -87,8 +88,6 @@ def _family_factors(
     weight = np.sqrt(np.maximum(weight[members], 1e-12 * weight.max() + 1e-30))
     # A channel that was quiet on these images may not be on others, so it gets room to spare.
     reach = np.maximum(peak[members], _HEADROOM * top)
-    typical = np.sqrt(np.mean((reach * weight) ** 2))
-    reach = np.maximum(reach, np.minimum(_FLOOR * typical / weight, top))
 
     def candidate(strength: float) -> Doubles:
         factors = np.ones(len(peak))

@@ -69,6 +69,28 @@ class Placer:
                 groups.join(sources)
         return {tensor: groups.leader(tensor) for tensor in sorted(layout.tensors)}
 
+    @cached_property
+    def shiftable(self) -> set[str]:
+        """The outputs of depthwise layers' activations that may be centred before quantising.
+
+        They lie almost wholly above zero, and so waste half of a symmetric range. The shift is one
+        number, which TensorRT can merge into the activation's pointwise layer. ReLU has no such
+        layer. Dense layers need no shift, and keep the very pattern that is known to fuse. The
+        reader's bias takes the number out again, which is exact only where it does not pad.
+        """
+        return {
+            node.output[0]
+            for node in self.network.nodes
+            if not self.dla
+            and node.op_type in ("LeakyRelu", "Mul")
+            and (owner := self._owners.get(node.output[0])) is not None
+            and self.network.convs[owner].groups > 1
+            and all(
+                reader.op_type == "Conv" and not any(graph.attribute(reader, "pads", ()))
+                for reader in self._readers[node.output[0]]
+            )
+        }
+
     def layout(self, int8_convs: Collection[str]) -> Layout:
         nodes: set[str] = set()
         reads: set[tuple[str, str]] = set()

@@ -10,18 +10,15 @@ from onnx import helper
 from yolo_edge.arrays import Floats
 from yolo_edge.calibration.network import add_constant
 from yolo_edge.calibration.placement import Placer
-from yolo_edge.calibration.rounding import Rounded
+from yolo_edge.calibration.rounding import Grid, Rounded
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    """All that is needed to put any choice of the eligible convolutions in INT8.
-
-    `scales` holds the step of each tensor that can be quantised.
-    """
+    """All that is needed to put any choice of the eligible convolutions in INT8."""
 
     placer: Placer
-    scales: dict[str, float]
+    grids: dict[str, Grid]
     rounded: dict[str, Rounded]
 
     def to_proto(self, int8_convs: Collection[str]) -> onnx.ModelProto:
@@ -41,14 +38,22 @@ class Calibrated:
             for position, tensor in enumerate(inputs):
                 if (node.name, tensor) in reads:
                     if tensor not in dequantised:
-                        scale = np.array(self.scales[tensor], np.float32)
-                        dequantised[tensor] = _add_pair(proto, tensor, scale)
+                        dequantised[tensor] = _quantise(proto, tensor, self.grids[tensor])
                     inputs[position] = dequantised[tensor]
             if node.name in chosen:
                 inputs[1] = _add_pair(proto, inputs[1], chosen[node.name].scales)
             proto.graph.node.append(node)
             proto.graph.node[-1].input[:] = inputs
         return proto
+
+
+def _quantise(proto: onnx.ModelProto, tensor: str, grid: Grid) -> str:
+    if grid.centre:
+        shift = add_constant(proto, f"{tensor}.shift", np.array(-grid.centre, np.float32))
+        centred = f"{tensor}.centred"
+        proto.graph.node.append(helper.make_node("Add", [tensor, shift], [centred], centred))
+        tensor = centred
+    return _add_pair(proto, tensor, np.array(grid.step, np.float32))
 
 
 def _add_pair(proto: onnx.ModelProto, tensor: str, scale: Floats) -> str:

@@ -21,7 +21,7 @@ from yolo_edge.onnx_model import OnnxModel
 
 FEWEST_PICTURES = 16
 # Per cent of the AP. AP measured on a few hundred images is itself unsure by about one.
-MAX_DROP_ESTIMATED = 0.5
+MAX_DROP_ESTIMATED = 0.3
 MAX_DROP_MEASURED = 1.0
 _HELD_OUT_EVERY = 3
 _MOST_LABELLED = 500

@@ -7,49 +7,95 @@ import cv2
 import numpy as np
 
 from yolo_edge.arrays import Doubles, Floats
-from yolo_edge.calibration.rounding import LEVELS
+from yolo_edge.calibration.rounding import LEVELS, SMALLEST_SCALE, Grid
 
 RangeMethod: TypeAlias = Literal["mse", "minmax", "percentile", "entropy"]
 
 _BINS = 2048
 _PERCENTILE = 99.999
-# The largest values are mostly objects, so an error there counts for more than one elsewhere.
-_CLIPPING_WEIGHT = 16
+# New images reach further than the calibration's. This much room saves more than it costs.
+_HEADROOM = 1.15
+_PEAK_POWER = 8
+
+
+class ChannelSpans:
+    """Running figures for each channel of one tensor."""
+
+    def __init__(self, channels: int) -> None:
+        self._images = 0
+        # Row 0 is for values above zero, and row 1 for the sizes of those below.
+        self._peaks = np.zeros((2, channels))
+        self._powered_peaks = np.zeros((2, channels))
+        self._moments = np.zeros((2, channels))
+
+    def add(self, values: Floats) -> None:
+        flat = values.reshape(len(values), -1)
+        peaks = np.maximum((flat.max(1), -flat.min(1)), 0, dtype=np.float64)
+        self._images += 1
+        self._peaks = np.maximum(self._peaks, peaks)
+        self._powered_peaks += peaks**_PEAK_POWER
+        self._moments += flat.mean(1), np.einsum("ci,ci->c", flat, flat) / flat.shape[1]
+
+    @property
+    def variance(self) -> Doubles:
+        mean, power = self._moments / self._images
+        variance: Doubles = np.maximum(power - mean**2, 0)
+        return variance
+
+    def reach(self, below_zero: float) -> Doubles:
+        """A high average of the images' peaks, which says more of the next image than the top one.
+
+        A channel that reaches r lies from -r * below_zero to r.
+        """
+        above, below = (self._powered_peaks / self._images) ** (1 / _PEAK_POWER)
+        reach: Doubles = np.maximum(above, below / below_zero)
+        return reach
+
+    def extremes(self, factors: Floats | float) -> list[float]:
+        """The least and the greatest value, once the channels are divided by their factors."""
+        above, below = (self._peaks / factors).max(1)
+        return [-float(below), float(above)]
 
 
 class Histogram:
-    """Counts of magnitudes up to `peak`. Its size does not depend on how much it has seen."""
+    """Counts of distances from zero or, for a tensor that will be centred, from its least value."""
 
-    def __init__(self, peak: float) -> None:
+    def __init__(self, least: float, most: float, centred: bool = False) -> None:
+        self._least = least if centred else None
         # A little over, since the last bin's far edge is not part of it.
-        self._top = max(peak, 1e-30) * 1.0001
+        self._top = (most - least if centred else max(most, -least)) * 1.0001 + 1e-30
         self._counts = np.zeros(_BINS)
 
     def add(self, values: Floats) -> None:
-        magnitudes = np.abs(values).reshape(len(values), -1)
-        self._counts += cv2.calcHist([magnitudes], [0], None, [_BINS], [0, self._top]).ravel()
+        distances = np.abs(values) if self._least is None else values - np.float32(self._least)
+        flat = distances.reshape(len(values), -1)
+        self._counts += cv2.calcHist([flat], [0], None, [_BINS], [0, self._top]).ravel()
 
-    def best_range(self, method: RangeMethod) -> float:
-        return _METHODS[method](self._counts) * self._top / _BINS
+    def best_grid(self, method: RangeMethod, bounded: bool = False) -> Grid:
+        """`bounded` says that no image can exceed what was seen, as with the input's pixels."""
+        steps = LEVELS if self._least is None else 2 * LEVELS
+        extent = _METHODS[method](self._counts, steps) * self._top / _BINS
+        if method == "mse" and not bounded:
+            extent *= _HEADROOM
+        centre = 0.0 if self._least is None else self._least + extent / 2
+        return Grid(max(extent / steps, SMALLEST_SCALE), centre)
 
 
-def _percentile(counts: Doubles) -> int:
+def _percentile(counts: Doubles, _: int) -> int:
     return int(np.searchsorted(counts.cumsum(), counts.sum() * _PERCENTILE / 100)) + 1
 
 
-def _least_squared_error(counts: Doubles) -> int:
+def _least_squared_error(counts: Doubles, steps: int) -> int:
     centres = np.arange(_BINS) + 0.5
     ends = np.arange(_BINS // 32, _BINS + 1, 8)
     beyond = centres - ends[:, None]
     # A value under half a step errs by its own size, which matters for the many zeros of ReLU.
-    rounding = np.minimum(centres**2, (ends[:, None] / LEVELS) ** 2 / 12)
-    return int(
-        ends[(np.where(beyond > 0, _CLIPPING_WEIGHT * beyond**2, rounding) @ counts).argmin()]
-    )
+    rounding = np.minimum(centres**2, (ends[:, None] / steps) ** 2 / 12)
+    return int(ends[(np.where(beyond > 0, beyond**2, rounding) @ counts).argmin()])
 
 
-def _least_divergence(counts: Doubles) -> int:
-    """The end whose 128 levels lose the least information (Kullback-Leibler divergence)."""
+def _least_divergence(counts: Doubles, steps: int) -> int:
+    """The end whose levels lose the least information (Kullback-Leibler divergence)."""
     # Zeros are exact in any range, and their spike would drown out the rest.
     counts = np.concatenate(([counts[1]], counts[1:]))
 
@@ -57,19 +103,19 @@ def _least_divergence(counts: Doubles) -> int:
         clipped = counts[:end].copy()
         clipped[-1] += counts[end:].sum()
         used = clipped > 0
-        level = (np.arange(end) * (LEVELS + 1) // end)[used]
+        level = (np.arange(end) * (steps + 1) // end)[used]
         coarse = np.bincount(level, counts[:end][used])[level] / np.bincount(level)[level]
         if not coarse.any():
             return np.inf
         true = clipped[used] / clipped.sum()
         return float(true @ np.log(true / np.maximum(coarse / coarse.sum(), 1e-12)))
 
-    return min(range(_BINS, LEVELS, -16), key=divergence)
+    return min(range(_BINS, steps, -16), key=divergence)
 
 
-_METHODS: dict[RangeMethod, Callable[[Doubles], int]] = {
+_METHODS: dict[RangeMethod, Callable[[Doubles, int], int]] = {
     "mse": _least_squared_error,
-    "minmax": lambda _: _BINS,
+    "minmax": lambda *_: _BINS,
     "percentile": _percentile,
     "entropy": _least_divergence,
 }

@@ -1,6 +1,7 @@
 """Rounds weights by their effect on the layer's output, and corrects the biases."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,13 @@ _DAMPING = 0.01
 SMALLEST_SCALE = 1e-7
 
 
+class Grid(NamedTuple):
+    """The values that a quantised tensor can hold: `centre`, and whole steps either side."""
+
+    step: float
+    centre: float = 0.0
+
+
 @dataclass(frozen=True)
 class Rounded:
     levels: NDArray[np.int8]
@@ -34,8 +42,8 @@ class Rounded:
 class InputMoments:
     """Running sums over the patches that one convolution sees, in float and quantised."""
 
-    def __init__(self, conv: Conv, scale: float) -> None:
-        self._conv, self._scale = conv, np.float32(scale)
+    def __init__(self, conv: Conv, grid: Grid) -> None:
+        self._conv, self._grid = conv, grid
         _, _, channels, taps = conv.grouped_kernel.shape
         per_block = max(
             n
@@ -53,7 +61,8 @@ class InputMoments:
         patches = self._sample_patches(source, output_size).reshape(*self._float_sum.shape, -1)
         self._count += patches.shape[-1]
         self._float_sum += patches.sum(-1)
-        patches = np.clip(np.rint(patches / self._scale), -LEVELS - 1, LEVELS) * self._scale
+        step, centre = map(np.float32, self._grid)
+        patches = np.clip(np.rint((patches - centre) / step), -LEVELS - 1, LEVELS) * step
         self._quantised_sum += patches.sum(-1)
         self._products += patches @ patches.transpose(0, 2, 1)
 
@@ -86,16 +95,17 @@ class InputMoments:
         exact = np.ascontiguousarray(exact.reshape(layout).transpose(0, 2, 3, 1))
         levels = _compensated(exact, self._carry()) if compensate else np.rint(exact)
 
-        bias = conv.bias
+        whole = levels.transpose(0, 3, 1, 2).reshape(conv.kernel.shape).astype(np.int8)
         if correct_bias:
             means = np.array((self._float_sum, self._quantised_sum)) / self._count
             wanted, got = (
                 np.einsum("gbw,gbwf->gf", mean.reshape(exact.shape[:3]), weights).ravel()
                 for mean, weights in zip(means, (exact, levels), strict=True)
             )
-            bias = (bias + (wanted - got) * scales).astype(np.float32)
-        whole = levels.transpose(0, 3, 1, 2).reshape(conv.kernel.shape).astype(np.int8)
-        return Rounded(whole, scales, bias)
+            missing = wanted - got
+        else:
+            missing = self._grid.centre * whole.sum((1, 2, 3))
+        return Rounded(whole, scales, (conv.bias + missing * scales).astype(np.float32))
 
     def _carry(self) -> Floats:
         """[..., j, i] is how much weight j should move to make up for a unit error in weight i.

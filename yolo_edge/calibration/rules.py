@@ -2,6 +2,7 @@
 
 1. A Q and its DQ share one positive, finite scale and an int8 zero point of 0.
 2. An activation has one scale. Weights have one per filter, on axis 0. Biases stay float.
+   An activation is shifted only by one number, straight after a pointwise layer, and not on DLA.
 3. A convolution has both its input and its weights quantised, or neither.
 4. A grouped convolution is quantised only where an INT8 kernel exists for it.
 5. A pool, upsampling, slice or concat reads all of its inputs in INT8 or none, and its inputs
@@ -93,6 +94,9 @@ class _Checker:
                 yield 5, len(before) == 1 or self._dla
             else:
                 yield 5, len(before | after) == 1 and (bool(after) or self._dla)
+        elif node.op_type == "Add" and node.input[1] in self._stored:
+            pointwise = self._makers[node.input[0]].op_type in ("LeakyRelu", "Mul")
+            yield 2, pointwise and not self._stored[node.input[1]].dims and not self._dla
         elif node.op_type == "Add" and self._dla:
             scales = self._input_scales(node)
             yield 9, None in scales or len(scales) == 1

@@ -24,7 +24,7 @@ from yolo_edge.cli.options import EXISTING_PATH, OUTPUT_FOLDER, model_options, s
     "--max-drop",
     type=click.FloatRange(0, 100),
     metavar="PERCENT",
-    help="The share of the AP that INT8 may lose.  [default: 0.5, or 1 with --data]",
+    help="The share of the AP that INT8 may lose.  [default: 0.3, or 1 with --data]",
 )
 @click.option(
     "--ranges",

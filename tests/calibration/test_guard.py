@@ -1,0 +1,110 @@
+"""The guard, on a real model and real images."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import onnxsim
+import pytest
+
+from tests.support import data
+from yolo_edge.calibration.agreement import compare
+from yolo_edge.calibration.calibrate import Methods, calibrate
+from yolo_edge.calibration.guard import guard
+from yolo_edge.calibration.harm import measure_harm
+from yolo_edge.calibration.judge import Judge
+from yolo_edge.calibration.network import FloatNetwork
+from yolo_edge.calibration.pictures import Picture, gather
+from yolo_edge.calibration.placement import Placer
+from yolo_edge.calibration.quantise import Int8Options, quantise
+from yolo_edge.calibration.rounding import Grid
+from yolo_edge.calibration.scores import ScoreRestorer
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.frames import Frame
+from yolo_edge.images import images_under
+from yolo_edge.models import Overrides, load_model
+
+
+@pytest.fixture(scope="module")
+def real():
+    model = load_model(data("models/yolo-fastest-1.1.weights"), Overrides(size=(256, 256))).onnx
+    model = replace(model, proto=onnxsim.simplify(model.proto)[0])
+    pictures = gather(images_under(data("coco/train2017"))[:72], model.description.input)
+    return SimpleNamespace(
+        model=model,
+        pictures=pictures[:48],
+        judge=Judge(model.proto, model.description, pictures[48:]),
+        calibrated=calibrate(Placer(FloatNetwork.read(model.proto)), pictures[:48], Methods()),
+    )
+
+
+def guarded(real, calibrated, max_drop):
+    harm = measure_harm(calibrated, real.model.description, real.pictures[:3])
+    return guard(calibrated.placer, calibrated.to_proto, harm, real.judge, max_drop)[1]
+
+
+def test_one_ruined_range_trips_the_guard_and_its_layer_leaves_int8(real):
+    grids = real.calibrated.grids | {"leaky59": Grid(real.calibrated.grids["leaky59"].step / 30)}
+    first, *_, last = guarded(real, replace(real.calibrated, grids=grids), max_drop=5)
+    assert first.verdict.drop > 30 and first.int8_share == 1
+    assert last.verdict.drop <= 5 and last.int8_share > 0.8
+    assert "conv60" not in last.int8_convs
+
+
+def test_with_every_range_ruined_it_fails_and_names_its_best(real):
+    grids = {name: Grid(grid.step * 40) for name, grid in real.calibrated.grids.items()}
+    with pytest.raises(YoloEdgeError, match=r"At best, \d+% of the multiply-adds in INT8 lose"):
+        guarded(real, replace(real.calibrated, grids=grids), max_drop=0.4)
+
+
+def with_lower_objectness(real, logit):
+    network = real.calibrated.placer.network
+    lowered = {}
+    for name in ("conv120", "conv129"):
+        bias = network.convs[name].bias.copy()
+        bias[4::85] -= logit
+        lowered[name] = replace(network.convs[name], bias=bias)
+    return network.with_convs(lowered).to_proto()
+
+
+def test_shrunken_scores_fail_though_ap_does_not_see_them(real):
+    proto = with_lower_objectness(real, 0.2)
+    assert real.judge(proto).drop < 0.4
+    with pytest.raises(YoloEdgeError, match=r"change scores by -[4-9]\.\d%"):
+        guard(real.calibrated.placer, lambda _: proto, {"conv129": 1}, real.judge, max_drop=0.4)
+
+
+def test_shrunken_scores_are_restored(real):
+    proto = with_lower_objectness(real, 0.2)
+    ScoreRestorer(real.model.proto, real.model.description, real.pictures[:8]).restore(proto)
+    agreement = real.judge(proto).agreement
+    assert agreement.score_ratio == pytest.approx(1, abs=1e-3)
+    assert agreement.sure_before == agreement.sure_after == agreement.sure_in_both > 0
+
+
+def test_the_estimate_grows_with_the_damage(real):
+    exact = real.judge.reference
+
+    def moved(share):
+        sizes = [np.tile(found.xyxy[:, 2:] - found.xyxy[:, :2], 2) for found in exact]
+        return [replace(f, xyxy=f.xyxy + share * s) for f, s in zip(exact, sizes, strict=True)]
+
+    def drop(results):
+        return compare(exact, results).drop
+
+    assert drop(exact) == pytest.approx(0, abs=1e-6)
+    assert drop(moved(0.005)) < 0.1 < drop(moved(0.03)) < 10 < drop(moved(0.1))
+    assert drop([found[found.class_id != 0] for found in exact]) > 5
+    assert drop([found[:0] for found in exact]) == 100
+
+
+def test_too_few_images(real):
+    with pytest.raises(YoloEdgeError, match=r"at least 16 different images.* got 15"):
+        quantise(real.model, real.pictures[:15], Int8Options())
+
+
+def test_images_with_nothing_in_them(real):
+    walls = (Frame((np.full((9, 9, 3), level, np.uint8),)) for level in range(0, 256, 13))
+    pictures = [Picture.of("wall", wall, real.model.description.input) for wall in walls]
+    with pytest.raises(YoloEdgeError, match=r"finds 0 objects.*proves nothing"):
+        quantise(real.model, pictures, Int8Options())
