@@ -49,6 +49,8 @@ class OnnxModel:
                 f"{path} holds no yolo-edge description, so its outputs cannot be decoded. "
                 "Use a model that `yolo-edge export` wrote."
             )
+        if any(tensor.external_data for tensor in proto.graph.initializer):
+            raise YoloEdgeError(f"{path} keeps its weights in other files, which is not supported.")
         return cls(
             proto,
             decode(metadata[_DESCRIPTION_KEY], Description, path),

@@ -1,0 +1,87 @@
+import struct
+
+import numpy as np
+import pytest
+
+from tests.networks import cfg, conv, head, random_model
+from tests.support import data
+from yolo_edge.darknet.model import load_darknet
+from yolo_edge.darknet.weights import read_weights
+from yolo_edge.errors import YoloEdgeError
+
+MODEL = random_model(cfg(conv(4), head()))
+CONTENT = MODEL.weights.to_bytes(MODEL.graph)
+
+
+@pytest.fixture
+def weights(tmp_path):
+    (tmp_path / "pets.cfg").write_text(MODEL.cfg)
+    (tmp_path / "pets.weights").write_bytes(CONTENT)
+    return tmp_path / "pets.weights"
+
+
+@pytest.mark.parametrize(
+    ("name", "first_class"),
+    [("yolo-fastest-1.1", "person"), ("MobileNetV2-YOLOv3-Nano-voc", "aeroplane")],
+)
+def test_real_weights_find_their_names_and_write_back_byte_for_byte(name, first_class):
+    path = data(f"models/{name}.weights")
+    model = load_darknet(path)
+    assert model.weights.to_bytes(model.graph) == path.read_bytes()
+    assert model.description.names[0] == first_class
+
+
+def test_the_older_header(weights):
+    content = struct.pack("<4i", 0, 1, 0, 999) + CONTENT[20:]
+    weights.write_bytes(content)
+    model = load_darknet(weights)
+    assert np.array_equal(model.weights.tensors["0.kernel"], MODEL.weights.tensors["0.kernel"])
+    assert model.weights.to_bytes(model.graph) == content
+
+
+@pytest.mark.parametrize(
+    ("content", "word"), [(CONTENT[:-3], "short"), (CONTENT + b"1234", "long")]
+)
+def test_a_wrong_length_gives_both_sizes(weights, content, word):
+    weights.write_bytes(content)
+    with pytest.raises(YoloEdgeError, match=f"too {word}.* {len(content)} bytes.* {len(CONTENT)}"):
+        load_darknet(weights)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"", "not a Darknet"), (b"<!DOCTYPE html>", "web")]
+)
+def test_other_files_saved_as_weights(weights, content, cause):
+    weights.write_bytes(content)
+    with pytest.raises(YoloEdgeError, match=cause):
+        load_darknet(weights)
+
+
+def test_a_backbone_ends_after_a_whole_layer(weights):
+    first_layer = 20 + 4 * (4 * 4 + 4 * 3)
+    weights.write_bytes(CONTENT[:first_layer])
+    assert {name[0] for name in read_weights(weights, MODEL.graph, partial=True).tensors} == {"0"}
+    weights.write_bytes(CONTENT[: first_layer + 4])
+    with pytest.raises(YoloEdgeError, match="too short"):
+        read_weights(weights, MODEL.graph, partial=True)
+
+
+def test_darknets_own_backup_names_find_their_cfg(weights):
+    assert load_darknet(weights.rename(weights.with_stem("pets_best"))).cfg == MODEL.cfg
+
+
+def test_names_saved_on_windows(weights):
+    weights.with_name("obj.names").write_bytes("cat \r\nMöwe\r\n\r\n".encode("utf-8-sig"))
+    assert load_darknet(weights).description.names == ("cat", "Möwe")
+
+
+def test_names_are_never_guessed(weights, caplog):
+    assert load_darknet(weights).description.names == ("0", "1")
+    assert "--names" in caplog.text
+    weights.with_name("a.names").write_text("cat\ndog")
+    weights.with_name("b.names").write_text("dog\ncat")
+    with pytest.raises(YoloEdgeError, match="Choose one with --names"):
+        load_darknet(weights)
+    weights.with_suffix(".names").write_text("cat")
+    with pytest.raises(YoloEdgeError, match="lists 1 names, but the cfg has 2"):
+        load_darknet(weights)

@@ -1,0 +1,59 @@
+"""The files in formats/ were written by the release of their version. Never write them again."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from yolo_edge import Detector, YoloEdgeError
+from yolo_edge.checkpoint import Checkpoint
+from yolo_edge.description import BuildOptions
+from yolo_edge.onnx_model import OnnxModel
+
+ONNX = Path(__file__).with_name("formats") / "version-1.onnx"
+CHECKPOINT = ONNX.with_suffix(".safetensors")
+
+
+@pytest.mark.parametrize("path", [ONNX, CHECKPOINT], ids=["onnx", "checkpoint"])
+def test_version_1_detects_as_it_did(path):
+    with Detector(path, backend="cpu") as detector:
+        found = detector((np.arange(40 * 60 * 3) % 251).astype(np.uint8).reshape(40, 60, 3))
+    assert (len(found), detector.names[found.class_id[0]]) == (112, "Möwe")
+    np.testing.assert_allclose(found.xyxy[0], (17.54, 3.28, 60, 31.65), atol=0.02)
+    np.testing.assert_allclose(found.confidence[:3], (0.4712, 0.4643, 0.4633), atol=1e-3)
+
+
+def test_version_1_opens_whole():
+    assert OnnxModel.load(ONNX).build == BuildOptions("fp16", 4, 1, ("conv0",))
+    checkpoint = Checkpoint.load(CHECKPOINT)
+    assert checkpoint.images == (Path("/images/a.jpg"),)
+    assert checkpoint.state_text == '{"epoch": 3}'
+    assert checkpoint.state_tensors["momentum"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("original", [ONNX, CHECKPOINT], ids=["onnx", "checkpoint"])
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (
+            lambda b: b.replace(b'version":1', b'version":9').replace(b'n\\":1', b'n\\":9'),
+            "Upgrade",
+        ),
+        (lambda b: b.replace(b"letterbox", b"pillarbox"), "damaged metadata"),
+        (lambda b: b[: len(b) // 2], "is not"),
+        (lambda b: b.replace(b"yolo_edge.", b"some_tool."), "yolo-edge"),
+    ],
+)
+def test_a_newer_damaged_or_foreign_file_is_refused(tmp_path, original, damage, cause):
+    path = tmp_path / original.name
+    path.write_bytes(damage(original.read_bytes()))
+    with pytest.raises(YoloEdgeError, match=f"{path}.*{cause}"):
+        Detector(path, backend="cpu")
+
+
+def test_a_model_cannot_make_us_read_other_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx.load(ONNX), "model.onnx", save_as_external_data=True, size_threshold=0)
+    with pytest.raises(YoloEdgeError, match="other files"):
+        Detector("model.onnx", backend="cpu")
