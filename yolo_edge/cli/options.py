@@ -30,7 +30,7 @@ def _parse_names(_: click.Context, __: click.Parameter, text: str | None) -> tup
     return names
 
 
-def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -49,7 +49,7 @@ classes_option = click.option(
 
 def model_options(command: Command) -> Command:
     """MODEL, --cfg, --names and --resize: the like-named arguments of `Detector`."""
-    return _together(
+    return together(
         click.argument("model", required=False, type=click.Path(path_type=Path)),
         click.option("--cfg", type=EXISTING_FILE, help="The cfg, if not beside the weights."),
         click.option("--names", type=EXISTING_FILE, help="Class names, one a line."),
@@ -64,7 +64,7 @@ def model_options(command: Command) -> Command:
 def detection_options(conf: float = 0.25) -> Callable[[Command], Command]:
     """--conf, --iou, --max-det and --backend: the like-named arguments of `Detector`."""
     share = click.FloatRange(0, 1)
-    return _together(
+    return together(
         click.option(
             "--conf", type=share, default=conf, show_default=True, help="Keep scores over this."
         ),

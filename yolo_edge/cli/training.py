@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import click
 
-from yolo_edge.cli.options import OUTPUT_FOLDER, Command, _together, size_option
+from yolo_edge.cli.options import OUTPUT_FOLDER, Command, size_option, together
 from yolo_edge.errors import YoloEdgeError
 
 
@@ -33,7 +33,7 @@ seed_option = click.option("--seed", type=click.IntRange(0, 2**32), help="[defau
 
 def recipe_options(command: Command) -> Command:
     """The fields of `Settings` that decide what a detector is shown and taught."""
-    return _together(
+    return together(
         arch_option,
         size_option,
         click.option(
@@ -66,7 +66,7 @@ def recipe_options(command: Command) -> Command:
 
 
 def run_options(command: Command) -> Command:
-    return _together(
+    return together(
         click.option("--minutes", type=POSITIVE, help="Fit the whole schedule into this time."),
         click.option("--batch", type=click.IntRange(min=2), help="Images a step, in each process."),
         click.option("--lr", "learning_rate", type=POSITIVE, help="The highest learning rate."),
