@@ -37,12 +37,12 @@ ROWS = [
     "bccd:ultralytics-yolo11n:10",
     "bccd:default:10",
     "chess:default:2.5",
-    "chess:ultralytics-yolo11n:10",
+    "chess:ultralytics-yolo11n:5",
+    "bccd:classic:1",
+    "bccd:multi-anchor:1",
+    "bccd:yolov3-tiny:2",
+    "bccd:fine-tuned:2",
     "bccd:ultralytics-yolov3-tiny:10",
-    "bccd:classic:2.5",
-    "bccd:multi-anchor:2.5",
-    "bccd:yolov3-tiny:2.5",
-    "bccd:fine-tuned:2.5",
 ]
 
 
