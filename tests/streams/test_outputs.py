@@ -66,6 +66,13 @@ def test_video_keeps_true_times_through_gaps(tmp_path):
     assert times_in(tmp_path / "a.mp4") == pytest.approx(times, abs=1e-3)
 
 
+def test_video_lasts_for_days_and_goes_on_in_a_new_file_after_a_night_s_outage(tmp_path):
+    days = [3000 * step for step in range(60)]
+    times = [*days, days[-1] + 8 * 3600, days[-1] + 8 * 3600 + 1]
+    save(tmp_path / "a.mp4", [result(i, time, (32, 32)) for i, time in enumerate(times)])
+    assert [times_in(path) for path in sorted(tmp_path.iterdir())] == [days, [0, 1]]
+
+
 def test_video_keeps_its_colours_and_fits_other_sizes(tmp_path):
     results = [result(0, size=(321, 241)), result(1, size=(640, 240))]
     save(tmp_path / "a.mp4", results)

@@ -131,6 +131,8 @@ class Saver(Sink):
             self._let_go()
 
     def _is_over(self, recording: Recording, result: Result) -> bool:
+        if not recording.can_reach(result):
+            return True
         if self._cap and recording.size >= self._cap.segment_limit:
             return True
         return bool(self._segments and result.position - recording.start >= self._segments.seconds)

@@ -15,6 +15,8 @@ from yolo_edge.streams.outputs.files import write_whole
 
 _TICKS = 90_000
 _KEYFRAME_SECONDS = 2
+# Seconds. The muxer refuses a frame that lasts 2**31 ticks, which is 6.6 hours.
+_LONGEST_GAP = 3600
 # FFmpeg's numbers for BT.601 and limited range, which is what OpenCV's conversion gives.
 _BT601, _LIMITED = 6, 1
 _CONTAINER = {
@@ -61,6 +63,10 @@ class Recording:
         codec.time_base = self._stream.time_base = Fraction(1, _TICKS)
         self._last_tick: int | None = None
         self._next_keyframe = 0
+
+    def can_reach(self, result: Result) -> bool:
+        """Whether the time from the last frame to `result` fits into one file."""
+        return result.position - self.start - (self._last_tick or 0) / _TICKS <= _LONGEST_GAP
 
     def add(self, result: Result) -> None:
         width, height = self._stream.width, self._stream.height
