@@ -79,6 +79,17 @@ def test_a_glob_s_videos_are_told_apart(run, clip, tmp_path):
     ]
 
 
+def test_videos_of_one_name_are_saved_apart(run, clip, tmp_path):
+    (tmp_path / "other").mkdir()
+    for name in ("a.mov", "a.mp4", "other/a.mp4"):
+        shutil.copy(clip, tmp_path / name)
+    assert run("--source", "a.*", "--save", "glob").wait() == 0
+    assert run("--source", "a.mp4", "--source", "other/a.mp4", "--save", "pair").wait() == 0
+    for folder in (tmp_path / "glob", tmp_path / "pair"):
+        saved = {path.name: len(list(read_frames(path))) for path in folder.iterdir()}
+        assert saved == {"a.mp4": 40, "a-2.mp4": 40}
+
+
 def test_each_source_gets_its_own_video(run, clip, tmp_path):
     assert run("--source", clip, "--source", clip, "--save", "out.mp4").wait() == 0
     saved = {path.name: len(list(read_frames(path))) for path in tmp_path.iterdir()}

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 
 import cv2
@@ -39,8 +40,9 @@ def savers(
     labels: list[str] = []
     for feed in feeds:
         labels.append(unused_name(_label(feed), labels))
+    taken: set[Path] = set()
     plans = [
-        _targets(feed, path, label, alone=len(feeds) == 1)
+        _targets(feed, path, label, taken, alone=len(feeds) == 1)
         for feed, label in zip(feeds, labels, strict=True)
     ]
     targets = [claims.claim(target) for plan in plans for target in dict.fromkeys(plan.values())]
@@ -63,14 +65,24 @@ def _label(feed: Feed) -> str:
     return re.sub(r"\W+", "-", name)[:60].strip("-") or "source"
 
 
-def _targets(feed: Feed, path: Path, label: str, alone: bool) -> Targets:
+def _take(path: Path, taken: set[Path]) -> Path:
+    """`path`, or NAME-2 and so on where another input, such as a.mov beside a.mp4, has it."""
+    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    taken.add(free := next(name for name in names if name not in taken))
+    return free
+
+
+def _targets(feed: Feed, path: Path, label: str, taken: set[Path], alone: bool) -> Targets:
     files, root = feed.reader.files, feed.reader.root
     if path.is_dir() or not path.suffix:
         if not files:
-            return {None: path / f"{label}.mp4"}
+            return {None: _take(path / f"{label}.mp4", taken)}
         folder = path if alone or len(files) == 1 else path / label
         names = {file: folder / file.relative_to(root) for file in files}
-        return {file: n if is_still(n) else n.with_suffix(".mp4") for file, n in names.items()}
+        return {
+            file: _take(name if is_still(name) else name.with_suffix(".mp4"), taken)
+            for file, name in names.items()
+        }
 
     target = path if alone else path.with_stem(f"{path.stem}-{label}")
     videos = [file for file in files if not is_still(file)]
