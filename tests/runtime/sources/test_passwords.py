@@ -24,6 +24,13 @@ from yolo_edge.runtime.sources.passwords import fill_url, redact, scrub
             "gst:rtspsrc location=rtsp://a:hunter2@cam ! x",
             "gst:rtspsrc location=rtsp://a:***@cam ! x",
         ),
+        ("rtsp//admin:hunter2@cam/", "rtsp//admin:***@cam/"),
+        ("rtsp://site admin:hunter2@cam/", "rtsp://site admin:***@cam/"),
+        ("rtsp://admin:hunter2", "rtsp://admin:***"),
+        ("http://cam/v?user=a&psw=hunter2", "http://cam/v?user=a&psw=***"),
+        ("rtsp://cam:554/a:b", "rtsp://cam:554/a:b"),
+        ("rtsp://cam:${PORT}/live", "rtsp://cam:${PORT}/live"),
+        ("rtsp://[::1]:554", "rtsp://[::1]:554"),
         ("rtsp://admin@cam:554/live", "rtsp://admin@cam:554/live"),
         ("photos/me@2x.png", "photos/me@2x.png"),
     ],
@@ -63,6 +70,8 @@ def test_a_library_s_message_loses_every_spelling(monkeypatch):
     [
         ("rtsp://admin:hun/ter2@cam/", "%2F"),
         ("rtsp://admin:${NOT_SET_ANYWHERE}@cam/", "NOT_SET_ANYWHERE is not set"),
+        ("rtsp://admin:hunter2.cam/live", "no valid host"),
+        ("rtsp//admin:hunter2@cam/", "does not exist"),
         ("rstp://admin:hunter2@cam/", "scheme is one of"),
     ],
 )

@@ -11,10 +11,13 @@ _MASK = "***"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRETS = (
     # Up to the last @, since people type passwords that hold @ or / without escaping them.
-    re.compile(r"(?::/+|^(?!gst:))[^:/\s]*:(?!//)(?P<secret>.+)@"),
+    # Any slash may start the login, since the scheme may be mistyped.
+    re.compile(r"(?:/|^(?!gst:))[^:/]*:(?!//)(?P<secret>.+)@"),
+    # A URL that lost its @, or that the shell cut short at an & or a space in the password.
+    re.compile(r"^\w+://[^:/@\[]*:(?!(?:\d*|\$\{\w+\})(?:[/?]|$))(?P<secret>[^@]+)$"),
     # Many cameras take the password in the path or query, and GStreamer takes it as a property.
     re.compile(
-        r"(?:pass(?:word|wd|phrase)?|pwd?|loginpas|token|secret|key|auth|signature)\s*=\s*"
+        r"(?:pass(?:word|wd|phrase)?|pwd?|psw|loginpas|token|secret|key|auth|signature)\s*=\s*"
         r"""(?P<secret>"[^"]*"|'[^']*'|[^&\s]+)""",
         re.IGNORECASE,
     ),
