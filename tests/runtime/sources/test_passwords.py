@@ -60,6 +60,15 @@ def test_a_whole_url_may_come_from_the_environment(monkeypatch):
     assert "hunter2" not in scrub("no such user admin, hunter2", "${GATE}")
 
 
+def test_a_variable_may_hold_the_host_and_port_or_the_start(monkeypatch):
+    monkeypatch.setenv("HOST", "127.0.0.1:1")
+    monkeypatch.setenv("USER", "a/b")
+    monkeypatch.setenv("NVR", "rtsp://admin:hunter2@127.0.0.1:1")
+    assert fill_url("rtsp://${USER}:pw@${HOST}/live") == "rtsp://a%2Fb:pw@127.0.0.1:1/live"
+    assert fill_url("mqtt://${HOST}") == "mqtt://127.0.0.1:1"
+    assert Reader(Source("${NVR}/channel1")).live
+
+
 def test_a_library_s_message_loses_every_spelling(monkeypatch):
     monkeypatch.setenv("SECRET", "a b/c")
     assert scrub("a b/c or a%20b%2Fc", "rtsp://admin:${SECRET}@cam") == "*** or ***"

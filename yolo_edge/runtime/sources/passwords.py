@@ -49,11 +49,7 @@ def fill_pipeline(pipeline: str) -> str:
 
 def fill_url(url: str) -> str:
     """Replaces each ${NAME} from the environment, and escapes a password typed as it is."""
-    filled = _VARIABLE.sub(
-        # A variable that starts the text is the whole URL.
-        lambda found: quote(_variable(found), safe="") if found.start() else _variable(found),
-        url,
-    )
+    filled = _VARIABLE.sub(_url_part, url)
     filled = re.sub(
         r"(?<=://)[^/]*(?=@)", lambda login: quote(login[0], safe="%:"), filled, count=1
     )
@@ -68,6 +64,13 @@ def fill_url(url: str) -> str:
             "Write a / in a password as %2F, or give the password as ${VARIABLE}."
         )
     return filled
+
+
+def _url_part(found: re.Match[str]) -> str:
+    """A variable that starts the URL, or is its host, keeps its punctuation."""
+    before, after = found.string[: found.start()], found.string[found.end() :]
+    is_host = re.fullmatch(r"\w+://([^/]*@)?", before) and "@" not in after
+    return _variable(found) if is_host or not before else quote(_variable(found), safe="")
 
 
 def _masked(found: re.Match[str]) -> str:

@@ -65,7 +65,7 @@ class Reader:
             pipeline = pipelines.custom(location.removeprefix("gst:"))
             self.live, self.parts = pipeline.live, [self._piped(pipeline)]
             self.pipeline_files = pipelines.files_named(location)
-        elif re.match(r"\w+://|\$\{\w+\}$", location):
+        elif re.match(r"\w+://|\$\{\w+\}", location):
             self.parts = [self._network()]
         else:
             self.live, self.name = False, source.name or location
