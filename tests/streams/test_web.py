@@ -119,6 +119,13 @@ def test_a_token_guards_everything_that_holds_data(serve):
     assert b"Gate" not in get(site)[1]
 
 
+def test_a_token_written_as_a_variable_is_its_value(serve, monkeypatch):
+    monkeypatch.setenv("PAGE", "sesame")
+    status = serve(token="${PAGE}") + "status"
+    assert get(status, Authorization="Bearer ${PAGE}")[0] == 401
+    assert get(status, Authorization="Bearer sesame")[0] == 200
+
+
 def test_the_page_shows_moving_pictures_and_names_as_text(serve, browser, tmp_path):
     def text():
         return browser.find_element("tag name", "body").text

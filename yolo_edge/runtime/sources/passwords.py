@@ -42,6 +42,11 @@ def scrub(message: str, location: str) -> str:
     return message
 
 
+def fill_text(text: str) -> str:
+    """Replaces each ${NAME} from the environment."""
+    return _VARIABLE.sub(_variable, text)
+
+
 def fill_pipeline(pipeline: str) -> str:
     """Replaces each ${NAME} from the environment, escaped so that it stays one value."""
     return _VARIABLE.sub(lambda found: re.sub(r"(\W)", r"\\\1", _variable(found)), pipeline)

@@ -20,6 +20,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.runtime.sources.passwords import fill_text
 from yolo_edge.streams.feed import Feed, Result
 from yolo_edge.streams.report import Report
 from yolo_edge.streams.web.metrics import registry
@@ -38,7 +39,7 @@ class Server:
     def __init__(
         self, address: str, token: str | None, feeds: Sequence[Feed], report: Callable[[], Report]
     ) -> None:
-        self._token = token or os.environ.get(TOKEN_VARIABLE)
+        self._token = fill_text(token) if token else os.environ.get(TOKEN_VARIABLE)
         self._socket = _listen(address, guarded=bool(self._token))
         self._feeds = feeds
         self._report = report
