@@ -144,3 +144,10 @@ def test_an_h264_stream_may_change_its_size(tmp_path):
     parts = [make_clip(tmp_path / f"{size}.h264", size, 1) for size in ("64x48", "130x90")]
     (tmp_path / "both.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
     assert [frame.width for frame in read_frames(tmp_path / "both.h264")] == [64] * 10 + [130] * 10
+
+
+def test_a_glob_takes_the_videos_that_cameras_and_recorders_write(tmp_path):
+    videos = [tmp_path / name for name in ("a.MTS", "b.h264", "c.flv", "d.mp4")]
+    for path in (*videos, tmp_path / "e.txt", tmp_path / "f.mp4.json"):
+        path.touch()
+    assert Reader(Source(str(tmp_path / "*"))).files == videos

@@ -25,7 +25,10 @@ log = logging.getLogger(__name__)
 
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
 _SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps")
-_VIDEO_SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"}
+_VIDEO_SUFFIX = re.compile(
+    r"\.(3gp|asf|avi|dav|flv|h?26[45]|hevc|m2ts|m4v|mjpe?g|mkv|mov|mp4|mpe?g|mts|ogv|ts|webm|wmv)",
+    re.IGNORECASE,
+)
 
 # One connection or one file. It ends early once the event is set.
 Part: TypeAlias = Callable[[threading.Event], Generator[Capture]]
@@ -176,7 +179,7 @@ def _find_files(location: str) -> tuple[Path, list[Path]]:
 
 def _media(names: Iterator[str]) -> Iterator[Path]:
     for path in map(Path, names):
-        if (is_image(path) or path.suffix.lower() in _VIDEO_SUFFIXES) and path.is_file():
+        if (is_image(path) or _VIDEO_SUFFIX.fullmatch(path.suffix)) and path.is_file():
             yield path
 
 
