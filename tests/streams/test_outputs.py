@@ -11,6 +11,7 @@ from yolo_edge.drawing import class_color
 from yolo_edge.runtime.sources import read_frames
 from yolo_edge.streams.outputs import saving, video
 from yolo_edge.streams.outputs.disk_cap import DiskCap
+from yolo_edge.streams.outputs.jsonl import JsonLines
 from yolo_edge.streams.outputs.outlet import Outlet, Sink
 from yolo_edge.streams.outputs.saving import Saver, Segments
 
@@ -46,6 +47,15 @@ def test_a_stalled_output_sheds_old_live_results_and_keeps_a_file_s(caplog):
     assert sink.taken == [("camera", i) for i in (0, 4, 5)] + [("file", i) for i in range(3)]
     assert (outlet.status().written, outlet.status().lost, outlet.failed) == (6, 3, False)
     assert caplog.messages == ["stalled cannot keep up, and is losing results."]
+
+
+def test_json_lines_may_be_emptied_by_logrotate(tmp_path):
+    lines = JsonLines(path := tmp_path / "a.jsonl", keep_earlier=True)
+    lines.write(result(0))
+    path.write_text("")
+    lines.write(result(1))
+    lines.close()
+    assert path.read_text() == result(1).to_json() + "\n"
 
 
 def save(path, results, segments=None):

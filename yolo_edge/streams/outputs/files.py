@@ -42,7 +42,8 @@ def create(path: Path, keep_earlier: bool) -> FileIO:
     if keep_earlier and path.is_file() and path.stat().st_size:
         path = path.resolve()
         path.rename(stamped(path, path.stat().st_mtime))
-    return FileIO(path, "w")
+    # Appending, so that logrotate may empty the file without leaving a hole of zeros in it.
+    return FileIO(path, "w", opener=lambda name, flags: os.open(name, flags | os.O_APPEND, 0o666))
 
 
 class Claims:
