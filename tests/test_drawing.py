@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -5,10 +6,10 @@ from yolo_edge.detections import Detections
 from yolo_edge.drawing import class_color, draw_detections
 
 
-def drawn(box):
+def drawn(box, name="dog"):
     image = np.full((200, 300, 3), 255, np.uint8)
     found = Detections(np.float32([box]), np.float32([0.9]), np.int32([1]))
-    draw_detections(image, found, ("cat", "dog"))
+    draw_detections(image, found, ("cat", name))
     return image
 
 
@@ -24,3 +25,10 @@ def test_a_label_at_the_edge_stays_whole(box):
         return (image.max(axis=2) < 128).sum()
 
     assert ink(drawn(box)) == ink(drawn([100, 80, 200, 180])) > 0
+
+
+@pytest.mark.parametrize(("name", "shown"), [("vélo", "velo"), ("犬", "class 1")])
+def test_a_name_that_the_font_lacks_stays_legible(name, shown, monkeypatch):
+    monkeypatch.delattr(cv2, "FontFace", raising=False)
+    box = [100, 80, 200, 180]
+    assert (drawn(box, name) == drawn(box, shown)).all()

@@ -1,6 +1,7 @@
 """Labelled boxes on a picture."""
 
 import colorsys
+import unicodedata
 from collections.abc import Sequence
 
 import cv2
@@ -31,7 +32,7 @@ def draw_detections(image_bgr: Pixels, detections: Detections, names: Sequence[s
         cv2.rectangle(image_bgr, (x1, y1), (x2, y2), class_color(class_id), line)
 
     for box, class_id, score in zip(boxes, class_ids, worst_first.confidence, strict=True):
-        text = f"{names[class_id]} {score:.2f}"
+        text = f"{_legible(names[class_id], class_id)} {score:.2f}"
         (text_width, ascent), descent = cv2.getTextSize(text, _FONT, font_scale, stroke)
         label_width, label_height = text_width + 2 * margin, ascent + descent + margin
         left = max(0, min(box[0] - line // 2, width - label_width))
@@ -40,3 +41,12 @@ def draw_detections(image_bgr: Pixels, detections: Detections, names: Sequence[s
         cv2.rectangle(image_bgr, (left, top), far_corner, class_color(class_id), cv2.FILLED)
         origin = (left + margin, top + margin + ascent)
         cv2.putText(image_bgr, text, origin, _FONT, font_scale, (0, 0, 0), stroke, cv2.LINE_AA)
+
+
+def _legible(name: str, class_id: int) -> str:
+    """OpenCV before 5 draws all but ASCII as question marks, which makes classes look alike."""
+    if hasattr(cv2, "FontFace"):
+        return name
+    letters = unicodedata.normalize("NFKD", name)
+    unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return unaccented if unaccented.isascii() else f"class {class_id}"
