@@ -9,6 +9,7 @@ from msgspec import structs
 
 from yolo_edge.description import Count, Resize
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import read_text
 from yolo_edge.runtime.sources import Source
 
 CONFIG_VERSION = 1
@@ -65,13 +66,11 @@ def read_config(path: Path) -> RunConfig:
             raise TypeError("Expected a path in quotes")
         return Path(value)
 
+    text = read_text(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         if (version := msgspec.toml.decode(text, type=_Versioned).version) > CONFIG_VERSION:
             raise YoloEdgeError(f"{path} has format version {version}. Upgrade yolo-edge.")
         config = msgspec.toml.decode(text, type=RunConfig, dec_hook=to_path)
-    except UnicodeDecodeError:
-        raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except msgspec.DecodeError as error:
         raise YoloEdgeError(f"{path}: {error}.") from None
 
