@@ -65,13 +65,24 @@ def test_what_is_no_image_is_refused(image):
         detector(image)
 
 
+@pytest.mark.parametrize("options", [{"resize": "Letterbox"}, {"backend": "cuda"}, {"conf": 25}])
+def test_a_mistyped_option_is_refused(weights, options):
+    with pytest.raises(YoloEdgeError, match="must be"):
+        Detector(weights, **options)
+
+
+def test_one_image_is_not_taken_for_a_list_of_rows(weights, images):
+    with Detector(weights, backend="cpu") as detector, pytest.raises(YoloEdgeError, match="list"):
+        detector.detect(images[0])
+
+
 def test_classes_by_name_or_id(weights, images):
     def classes(**options):
         with Detector(weights, conf=0.02, backend="cpu", **options) as detector:
             return {int(kind) for found in detector.detect(images) for kind in found.class_id}
 
     assert classes() > {0}
-    assert classes(classes=["person"]) == classes(classes=[0]) == {0}
+    assert classes(classes=["person"]) == classes(classes=0) == {0}
     with pytest.raises(YoloEdgeError, match=r"no class 'people'.*person"):
         classes(classes=["people"])
 

@@ -79,6 +79,12 @@ class BuildOptions(msgspec.Struct, frozen=True):
     fp32_nodes: tuple[str, ...] = ()
     version: int = FORMAT_VERSION
 
+    def __post_init__(self) -> None:
+        if self.dla_core is not None and self.precision == "fp32":
+            raise YoloEdgeError(
+                "DLA has no FP32. Use --fp16 or --int8, or export the weights without --dla."
+            )
+
 
 class _Versioned(msgspec.Struct):
     version: int

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from msgspec import structs
 
@@ -18,11 +18,10 @@ from yolo_edge.frames import Frame
 from yolo_edge.models import Overrides, find_model, load_model
 from yolo_edge.onnx_model import OnnxModel
 from yolo_edge.runtime.backend import Backend
-from yolo_edge.runtime.choice import choose_backend
+from yolo_edge.runtime.choice import BackendName, choose_backend
 
 log = logging.getLogger(__name__)
 
-BackendName: TypeAlias = Literal["auto", "tensorrt", "torch", "cpu"]
 AnyPath: TypeAlias = str | PathLike[str]
 
 
@@ -44,14 +43,16 @@ class Detector:
         conf: float = 0.25,
         iou: float = 0.45,
         max_det: int = 300,
-        classes: Sequence[str | int] | None = None,
-        backend: BackendName = "auto",
+        classes: Sequence[str | int] | str | int | None = None,
+        backend: Literal["auto"] | BackendName = "auto",
         batch: int | None = None,
         cfg: AnyPath | None = None,
         names: AnyPath | None = None,
         resize: Resize | None = None,
     ) -> None:
         thresholds = Thresholds(conf, iou, max_det)
+        if resize not in (None, *get_args(Resize)):
+            raise YoloEdgeError(f"resize must be stretch or letterbox, but is {resize!r}.")
         chosen = choose_backend(backend)
         export_folder = None
         if not isinstance(model, OnnxModel):
@@ -60,6 +61,8 @@ class Detector:
             )
             model = loaded.onnx
             export_folder = None if loaded.source else loaded.path.parent
+        elif cfg or names or resize:
+            raise YoloEdgeError("cfg, names and resize are for a model's files, not an OnnxModel.")
         if batch is not None:
             if batch < 1:
                 raise YoloEdgeError(f"batch must be 1 or more, but is {batch}.")
@@ -67,7 +70,7 @@ class Detector:
         self.description = model.description
         self.names = model.description.names
         if classes is not None:
-            wanted = (classes,) if isinstance(classes, str) else tuple(map(str, classes))
+            wanted = tuple(map(str, [classes] if isinstance(classes, str | int) else classes))
             thresholds = replace(thresholds, class_ids=self.description.class_ids(wanted))
         opened = _open_backend(chosen, model, thresholds, export_folder)
         self.backend = opened.name
@@ -81,6 +84,8 @@ class Detector:
 
     def detect(self, images: Sequence[Pixels | Frame]) -> list[Detections]:
         """Any number of images of any sizes, run `max_batch` at a time."""
+        if getattr(images, "ndim", 4) != 4:
+            raise YoloEdgeError("detect() takes a list of images. For one, call detector(image).")
         frames = [item if isinstance(item, Frame) else Frame.from_image(item) for item in images]
         found = []
         with self._turn:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from uuid import uuid4
@@ -54,3 +54,16 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
+
+
+def recall(kind: str, name: str) -> bytes:
+    """What `remember` stored, or no bytes."""
+    with suppress(OSError):
+        return (cache_folder(kind) / name).read_bytes()
+    return b""
+
+
+def remember(kind: str, name: str, content: bytes) -> None:
+    """Caches what is quick enough to make again, should the cache be full or read-only."""
+    with suppress(OSError):
+        write_atomically(cache_folder(kind) / name, content)

@@ -89,7 +89,7 @@ def test_dead_layers_get_positive_scales():
 
 @pytest.mark.parametrize(
     ("method", "least", "most"),
-    [("minmax", 30, 30.1), ("percentile", 4, 5), ("mse", 5, 20), ("entropy", 3, 8)],
+    [("minmax", 30, 30.1), ("percentile", 4.2, 4.6), ("mse", 4.6, 5.2), ("entropy", 3, 8)],
 )
 def test_what_each_method_makes_of_one_outlier(method, least, most):
     values = np.random.default_rng(0).normal(size=(4, 500, 500)).astype(np.float32)

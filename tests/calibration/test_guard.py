@@ -67,10 +67,11 @@ def with_lower_objectness(real, logit):
     return network.with_convs(lowered).to_proto()
 
 
-def test_shrunken_scores_fail_though_ap_does_not_see_them(real):
-    proto = with_lower_objectness(real, 0.2)
+@pytest.mark.parametrize("logit", [0.2, -0.2])
+def test_changed_scores_fail_though_ap_does_not_see_them(real, logit):
+    proto = with_lower_objectness(real, logit)
     assert real.judge(proto).drop < 0.4
-    with pytest.raises(YoloEdgeError, match=r"change scores by -[4-9]\.\d%"):
+    with pytest.raises(YoloEdgeError, match=r"change scores by [-+][4-9]\.\d%"):
         guard(real.calibrated.placer, lambda _: proto, {"conv129": 1}, real.judge, max_drop=0.4)
 
 
@@ -94,7 +95,11 @@ def test_the_estimate_grows_with_the_damage(real):
 
     assert drop(exact) == pytest.approx(0, abs=1e-6)
     assert drop(moved(0.005)) < 0.1 < drop(moved(0.03)) < 10 < drop(moved(0.1))
-    assert drop([found[found.class_id != 0] for found in exact]) > 5
+    clear = np.concatenate([found.class_id[found.confidence > 0.25] for found in exact])
+    # They hold few of the objects, but each class is as much of the AP as any other.
+    rare = np.flatnonzero(np.bincount(clear) == 1)
+    without_rare = [found[~np.isin(found.class_id, rare)] for found in exact]
+    assert drop(without_rare) > 100 * (len(rare) - 2) / len(set(clear)) > 10
     assert drop([found[:0] for found in exact]) == 100
 
 

@@ -77,6 +77,7 @@ def test_nms_kind(options, expected):
         (head(scale_x_y="1,05"), "scale_x_y=1,05", "one number"),
         (head().replace("classes=2", "classes=3"), "classes=3", "filters=16"),
         (head() + conv(8), "[convolutional]", "output of [yolo]"),
+        (head(2, "logistic", new_coords=1) + section("route", layers=-2), "[route]", "new_coords"),
         ("filters 8\n", "filters 8", "key=value"),
     ],
 )

@@ -296,7 +296,6 @@ def test_the_parsers_own_errors_are_shown(user):
     ("options", "expected"),
     [
         ({"fp32_nodes": ("conv1",)}, ["which DLA lacks: conv1", "finds no DLA here"]),
-        ({"precision": "fp32"}, ["DLA has no FP32"]),
     ],
 )
 def test_dla_that_cannot_be_had(user, options, expected):

@@ -113,6 +113,17 @@ def test_labels_give_the_guard_true_ap(tmp_path):
     assert final["drop"] == pytest.approx(100 - 100 * final["ap"] / int8["float_ap"])
 
 
+def test_scored_images_are_not_calibrated_on(tmp_path):
+    options = "--int8", "--calib", data("coco/val2017"), "--data", data("coco")
+    assert "not also scored" in export(checkpoint(tmp_path / "run"), *options).stderr
+
+
+def test_int8_needs_no_writable_cache(tmp_path, monkeypatch):
+    run = checkpoint(tmp_path / "run")
+    monkeypatch.setenv("YOLO_EDGE_CACHE", str(run / "best.safetensors"))
+    assert export(run, "--int8", "--max-drop", 50).exit_code == 0
+
+
 def test_the_page_is_self_contained_and_keeps_names_as_text(tmp_path):
     run = checkpoint(tmp_path / "run")
     named = (run / "best.safetensors").rename(run / "<b onclick=x>.safetensors")
@@ -130,7 +141,7 @@ def test_the_page_is_self_contained_and_keeps_names_as_text(tmp_path):
         (["--max-drop", "1"], "only with --int8"),
         (["--fp32", "--dla", "0"], "no FP32"),
         (["--size", "big"], "WxH"),
-        (["--int8", "--calib", "run"], "at least 16"),
+        (["--calib", "run"], "holds no images"),
     ],
 )
 def test_mistakes_get_a_message_and_leave_nothing(tmp_path, options, cause):
@@ -139,18 +150,20 @@ def test_mistakes_get_a_message_and_leave_nothing(tmp_path, options, cause):
     assert not (tmp_path / "runs").exists()
 
 
-def test_another_tools_model_is_not_overwritten(tmp_path):
-    (tmp_path / "model.onnx").write_bytes(b"precious")
+@pytest.mark.parametrize("name", ["model.onnx", "report.html"])
+def test_another_tools_file_is_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_bytes(b"precious")
     assert "Choose another -o" in export(checkpoint(tmp_path / "run"), "-o", ".").stderr
-    assert (tmp_path / "model.onnx").read_bytes() == b"precious"
+    assert (tmp_path / name).read_bytes() == b"precious"
 
 
 def test_an_export_takes_new_options_unless_they_need_the_float_model(tmp_path):
     export(checkpoint(tmp_path / "run"), "-o", "float")
     calibration = "--calib", data("coco/train2017"), "--max-drop", 50
-    first, _ = exported(export("float", "--int8", *calibration, "-o", "int8"), tmp_path)
-    second, _ = exported(export("int8", "--batch", 8), tmp_path)
+    first, findings = exported(export("float", "--int8", *calibration, "-o", "int8"), tmp_path)
+    second, carried = exported(export("int8", "--batch", 8), tmp_path)
     assert second.proto.graph == first.proto.graph and second.build.max_batch == 8
+    assert carried["int8"] == findings["int8"]
     assert "already quantised" in export("int8", "--fp16").stderr
 
 
@@ -205,6 +218,14 @@ class TestWhereTheEngineRuns:
         assert engine["drop"] < 0.01 and engine["layer_precisions"] == {"network": "int8"}
         assert engine["milliseconds"] > 0 and engine["fp16_milliseconds"] > 0
 
+    def test_a_copied_export_is_checked_on_the_device(self, tmp_path, monkeypatch):
+        with monkeypatch.context() as desktop:
+            desktop.setattr("yolo_edge.exporting.pipeline.can_build", lambda: False)
+            export(checkpoint(tmp_path / "run"), "--int8", "--max-drop", 50, "-o", "out")
+        (tmp_path / "list.txt").write_text(str(images_under(data("coco/val2017"))[0]))
+        said = export("out", "--calib", "list.txt").stderr
+        assert "the engine loses an estimated 0.00%" in said and "In FP16 it takes" in said
+
     @pytest.mark.parametrize(("int8_seconds", "warned"), [(0.001, False), (0.003, True)])
     def test_slow_int8_is_pointed_out(self, tmp_path, monkeypatch, int8_seconds, warned):
         seconds = {"int8": int8_seconds, "fp16": 0.002}
@@ -214,9 +235,12 @@ class TestWhereTheEngineRuns:
         result = export(checkpoint(tmp_path / "run"), "--int8", "--max-drop", 50)
         assert ("use --fp16" in result.stderr) == warned
 
-    def test_a_wrong_engine_is_not_left_to_be_used(self, tmp_path, monkeypatch):
+    @pytest.mark.parametrize(("channel", "error"), [(2, 1), (4, -0.3)], ids=["boxes", "scores"])
+    def test_a_wrong_engine_is_not_left_to_be_used(self, tmp_path, monkeypatch, channel, error):
         def build_another(model, _):
-            return replace(model, proto=write_onnx(random_model(SMALL, seed=1)).proto).to_bytes()
+            wrong = random_model(SMALL)
+            wrong.weights.tensors["2.bias"][channel::7] += error
+            return replace(model, proto=write_onnx(wrong).proto).to_bytes()
 
         monkeypatch.setattr("yolo_edge.export.engine.build_in_child", build_another)
         result = export(checkpoint(tmp_path / "run"), "-o", "out")

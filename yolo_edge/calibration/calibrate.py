@@ -18,7 +18,7 @@ from yolo_edge.calibration.placement import Placer
 from yolo_edge.calibration.qdq import Calibrated
 from yolo_edge.calibration.ranges import ChannelSpans, Histogram, RangeMethod
 from yolo_edge.calibration.rounding import Grid, InputMoments
-from yolo_edge.files import cache_folder, write_atomically
+from yolo_edge.files import recall, remember
 from yolo_edge.onnx_model import INPUT_NAME
 
 # Part of every cache key. Raise it with any change to how ranges or factors are chosen.
@@ -66,11 +66,11 @@ def _cached_ranges(placer: Placer, pictures: list[Picture], methods: Methods) ->
     key.update(placer.network.to_proto().SerializeToString(deterministic=True))
     for picture in pictures:
         key.update(picture.tensor().data)
-    path = cache_folder("ranges") / f"{key.hexdigest()}.msgpack"
-    with suppress(FileNotFoundError, msgspec.DecodeError):
-        return msgspec.msgpack.decode(path.read_bytes(), type=_Ranges)
+    name = f"{key.hexdigest()}.msgpack"
+    with suppress(msgspec.DecodeError):
+        return msgspec.msgpack.decode(recall("ranges", name), type=_Ranges)
     ranges = _measure_ranges(placer, pictures, methods)
-    write_atomically(path, msgspec.msgpack.encode(ranges))
+    remember("ranges", name, msgspec.msgpack.encode(ranges))
     return ranges
 
 

@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 
 import onnx
 
+from yolo_edge.calibration.agreement import SCORE_CHANGE_ALLOWED
 from yolo_edge.calibration.harm import retreat
 from yolo_edge.calibration.judge import Judge, Verdict
 from yolo_edge.calibration.placement import Placer
@@ -17,8 +18,6 @@ log = logging.getLogger(__name__)
 
 # Under this share of the multiply-adds, INT8 has too little left to gain over FP16.
 LEAST_INT8_SHARE = 0.5
-# In per cent. Less than this cannot be told from chance on a few dozen objects.
-_SHRINK_ALLOWED = 3.0
 # Judging costs a pass over the images, so it waits until the harm left has fallen this far.
 _STEP = 0.8
 
@@ -30,15 +29,12 @@ class Trial:
     precision_changes: int
     verdict: Verdict
 
-    @property
-    def shrink(self) -> float:
-        return 100 * (1 - self.verdict.agreement.score_ratio)
-
     def __str__(self) -> str:
         basis = "an estimated " if self.verdict.ap is None else ""
         return (
             f"{self.int8_share:.0%} of the multiply-adds in INT8 lose {basis}"
-            f"{self.verdict.drop:.2f}% of the AP, and change scores by {-self.shrink:+.1f}%"
+            f"{self.verdict.drop:.2f}% of the AP, and change scores by "
+            f"{self.verdict.agreement.score_change:+.1f}%"
         )
 
 
@@ -50,7 +46,7 @@ def guard(
     max_drop: float,
 ) -> tuple[onnx.ModelProto, list[Trial]]:
     """The first graph that passes, and the trials up to it. `write` makes a choice's graph."""
-    max_shrink = max(_SHRINK_ALLOWED, max_drop)
+    max_change = max(SCORE_CHANGE_ALLOWED, max_drop)
     trials: list[Trial] = []
     for int8 in _choices(placer, harm):
         proto = write(int8)
@@ -58,11 +54,14 @@ def guard(
         trial = Trial(int8, share, placer.layout(int8).precision_changes, judge(proto))
         trials.append(trial)
         log.info("%s.", trial)
-        if trial.verdict.drop <= max_drop and trial.shrink <= max_shrink:
+        if (
+            trial.verdict.drop <= max_drop
+            and abs(trial.verdict.agreement.score_change) <= max_change
+        ):
             return proto, trials
     best = min(trials, key=lambda trial: trial.verdict.drop)
     raise YoloEdgeError(
-        f"INT8 cannot keep the loss within {max_drop:g}% of the AP and {max_shrink:g}% of the "
+        f"INT8 cannot keep the loss within {max_drop:g}% of the AP and {max_change:g}% of the "
         f"scores while it holds {LEAST_INT8_SHARE:.0%} of the multiply-adds. At best, {best}. "
         "Export with --fp16, calibrate on more varied images, or raise --max-drop."
     )

@@ -7,9 +7,10 @@ from tqdm import tqdm
 
 from yolo_edge.arrays import Floats
 from yolo_edge.calibration.inference import anchor_rows, raw_heads
-from yolo_edge.calibration.pictures import Picture, spread
+from yolo_edge.calibration.pictures import Picture
 from yolo_edge.calibration.placement import Placer
 from yolo_edge.calibration.qdq import Calibrated
+from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import Description
 from yolo_edge.runtime.postprocess import class_scores, sigmoid
 

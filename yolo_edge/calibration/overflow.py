@@ -3,7 +3,8 @@
 import numpy as np
 
 from yolo_edge.calibration.network import FloatNetwork
-from yolo_edge.calibration.pictures import Picture, spread
+from yolo_edge.calibration.pictures import Picture
+from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -15,6 +14,7 @@ from tqdm import tqdm
 from yolo_edge.arrays import Floats, Pixels
 from yolo_edge.boxes import Placement
 from yolo_edge.datasets import load_dataset
+from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import read_text
@@ -22,6 +22,7 @@ from yolo_edge.frames import Frame
 from yolo_edge.images import images_under, is_image, read_image
 from yolo_edge.runtime.preprocess import preprocess
 from yolo_edge.runtime.sources import read_frames, spread_frames
+from yolo_edge.runtime.sources.passwords import redact
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,6 @@ _DATASET_FILES = (".data", ".json", ".yaml", ".yml")
 # Two pictures are alike if no cell of their thumbnails differs by more than this many levels.
 _THUMBNAIL = (32, 32)
 _ALIKE = 12
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,15 +70,11 @@ def gather(source: str | Sequence[Path], spec: InputSpec) -> list[Picture]:
         if (np.abs(thumbnails - small).max((1, 2, 3)) > _ALIKE).all():
             kept.append(picture)
             thumbnails = np.concatenate((thumbnails, small))
+    if isinstance(source, str) and not seen:
+        raise YoloEdgeError(f"The calibration source {redact(source)} holds no images.")
     if seen > len(kept):
         log.info("Dropped %d of %d images as near-duplicates.", seen - len(kept), seen)
     return kept
-
-
-def spread(items: Sequence[Item], count: int) -> list[Item]:
-    """At most `count` items, evenly spaced."""
-    count = min(count, len(items))
-    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _from_source(source: str, spec: InputSpec) -> Iterable[Picture]:

@@ -11,10 +11,11 @@ from yolo_edge.calibration.harm import measure_harm
 from yolo_edge.calibration.judge import Judge, Labels
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.overflow import overflowing_nodes
-from yolo_edge.calibration.pictures import Picture, spread
+from yolo_edge.calibration.pictures import Picture
 from yolo_edge.calibration.placement import Placer
 from yolo_edge.calibration.rules import violations
 from yolo_edge.calibration.scores import ScoreRestorer
+from yolo_edge.datasets.dataset import spread
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.dla import fallback_nodes
 from yolo_edge.onnx_model import OnnxModel
@@ -95,10 +96,14 @@ def _set_aside(
     """The pictures to calibrate on, and a judge who has others."""
     if labels is None:
         held_out = pictures[::_HELD_OUT_EVERY]
-        pictures = [picture for picture in pictures if picture not in held_out]
     else:
         labels = replace(labels, samples=spread(labels.samples, _MOST_LABELLED))
-        held_out = [
-            Picture.read(sample.image, model.description.input) for sample in labels.samples
-        ]
+        held_out = [Picture.read(s.image, model.description.input) for s in labels.samples]
+    judged = {hash(picture.content.tobytes()) for picture in held_out}
+    pictures = [picture for picture in pictures if hash(picture.content.tobytes()) not in judged]
+    if labels and len(pictures) < FEWEST_PICTURES:
+        raise YoloEdgeError(
+            f"Only {len(pictures)} of the calibration images are not also scored by --data. "
+            "Pass others to --calib, or leave it out to calibrate on the set's train split."
+        )
     return pictures, Judge(model.proto, model.description, held_out, labels)

@@ -3,6 +3,7 @@
 import logging
 import pkgutil
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -41,7 +42,8 @@ class _ToStderr(logging.Handler):
         from tqdm import tqdm
 
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        with suppress(OSError):  # A full or closed log must not stop the work.
+            tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
 _HANDLER = _ToStderr()

@@ -70,6 +70,8 @@ def _read_layer(section: Section, graph: Graph) -> Layer:
         raise section.error(f"the input is too small: nothing is left after [{section.kind}].")
     if any(i != IMAGE and isinstance(graph.layers[i], Yolo | Softmax) for i in layer.inputs):
         raise section.error("reading the output of [yolo] or [softmax] is not supported.")
+    if any(i != IMAGE and graph.is_squashed_head(i) for i in layer.inputs):
+        raise section.error("reading the input of a new_coords [yolo] is not supported.")
     return layer
 
 

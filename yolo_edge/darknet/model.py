@@ -1,6 +1,7 @@
 """A network in Darknet's terms: its cfg, its weights and its description."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -75,8 +76,8 @@ def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = No
 
 def find_cfg(weights: Path) -> Path:
     """NAME.cfg for NAME.weights, or for Darknet's NAME_best.weights, NAME_1000.weights etc."""
-    for stem in (weights.stem, weights.stem.rpartition("_")[0]):
-        if stem and (cfg := weights.with_name(f"{stem}.cfg")).is_file():
+    for stem in (weights.stem, re.sub(r"_(best|last|final|ema|\d+)$", "", weights.stem)):
+        if (cfg := weights.with_name(f"{stem}.cfg")).is_file():
             return cfg
     raise YoloEdgeError(f"There is no {weights.stem}.cfg beside {weights}. Name it with --cfg.")
 
@@ -90,11 +91,12 @@ def _class_names(path: Path | None, beside: list[Path], classes: int) -> tuple[s
                 f"{path} lists {len(names)} names, but the cfg has {classes} classes."
             )
         return names
-    nearby = {
-        file: read_names(file)
-        for near in beside
-        for file in sorted(near.parent.glob("[!.]*.names"))
-    }
+    nearby = {}
+    for file in sorted({file for near in beside for file in near.parent.glob("[!.]*.names")}):
+        try:
+            nearby[file] = read_names(file)
+        except YoloEdgeError as error:
+            log.warning("%s", error)
     fitting = {names: file for file, names in nearby.items() if len(names) == classes}
     if len(fitting) > 1:
         listed = " and ".join(map(str, fitting.values()))

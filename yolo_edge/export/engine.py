@@ -40,8 +40,6 @@ def ensure_engine(model: OnnxModel, folder: Path | None, *, rebuild: bool = Fals
     if trt is None or not can_build():
         lacking = "an NVIDIA GPU" if trt else "TensorRT"
         raise YoloEdgeError(f"Building an engine needs {lacking}, which was not found here.")
-    if model.build.dla_core is not None and model.build.precision == "fp32":
-        raise YoloEdgeError("DLA has no FP32. Export with --fp16 or --int8, or without --dla.")
     target = find_target(trt)
     key = sha256(model.to_bytes())
     key.update(f"{target.digest} {_REVISION}".encode())

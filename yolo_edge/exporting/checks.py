@@ -2,18 +2,27 @@
 
 import logging
 from contextlib import closing
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 
-from yolo_edge.calibration.agreement import FEWEST_OBJECTS, LEAST_SCORE, clear_objects, compare
+from yolo_edge.calibration.agreement import (
+    FEWEST_OBJECTS,
+    LEAST_SCORE,
+    SCORE_CHANGE_ALLOWED,
+    clear_objects,
+    compare,
+)
 from yolo_edge.calibration.inference import raw_heads
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.engine import ensure_engine
+from yolo_edge.export.precision import implicit_int8
 from yolo_edge.exporting.report import EngineReport
 from yolo_edge.frames import Frame
 from yolo_edge.onnx_model import OnnxModel
@@ -26,8 +35,13 @@ log = logging.getLogger(__name__)
 
 # As a share of the largest logit. Float32's own error is a hundredth of this.
 _PYTORCH_TOLERANCE = 1e-3
-# Per cent of the AP. An engine rounds differently from the CPU, which shows as up to about one.
-_ENGINE_TOLERANCE = 3.0
+# Per cent of the AP. An engine's FP16 layers tip INT8's roundings other ways than the CPU's do, so
+# a sound engine can differ from its ONNX model by as much as two INT8 models differ.
+_ENGINE_TOLERANCE = 2.0
+
+
+class WrongEngineError(YoloEdgeError):
+    """The engine's detections are not its model's."""
 
 
 def check_against_pytorch(model: OnnxModel, source: DarknetModel, picture: Picture) -> float | None:
@@ -49,32 +63,46 @@ def check_against_pytorch(model: OnnxModel, source: DarknetModel, picture: Pictu
     return error
 
 
-def check_engine(
-    model: OnnxModel, engine: Path, pictures: list[Picture], in_fp16: OnnxModel | None
-) -> EngineReport:
-    """Where the engine can run, compares it with the ONNX model and times it beside `in_fp16`."""
+def check_engine(model: OnnxModel, engine: Path, pictures: list[Picture]) -> EngineReport:
+    """Where the engine can run, compares it with the ONNX model, inspects it and times it."""
     try:
         choose_backend("tensorrt")
     except YoloEdgeError as error:
         log.info("The engine cannot be checked here. %s", error)
         return EngineReport(engine.name)
-    thresholds = Thresholds(LEAST_SCORE)
-    expected = _detect(CpuBackend(model, thresholds), pictures)
-    found = _detect(open_tensorrt(model, engine, thresholds), pictures)
-    drop = compare(expected, found).drop if clear_objects(expected) >= FEWEST_OBJECTS else None
-    if drop is not None and drop > _ENGINE_TOLERANCE:
-        engine.unlink()
-        raise YoloEdgeError(
-            f"TensorRT's {model.build.precision.upper()} engine does not compute what the ONNX "
-            f"model does: it loses an estimated {drop:.0f}% of the AP. Try another precision."
-        )
     return EngineReport(
         engine.name,
-        layer_precisions(model, engine),
-        drop,
-        1000 * time_engine(model, engine),
-        1000 * time_engine(in_fp16, ensure_engine(in_fp16, None)) if in_fp16 else None,
+        drop=_engine_drop(model, engine, pictures),
+        layer_precisions=layer_precisions(model, engine),
+        milliseconds=1000 * time_engine(model, engine),
+        fp16_milliseconds=_fp16_milliseconds(model) if model.build.precision == "int8" else None,
     )
+
+
+def _engine_drop(model: OnnxModel, engine: Path, pictures: list[Picture]) -> float | None:
+    thresholds = Thresholds(LEAST_SCORE)
+    expected = _detect(CpuBackend(model, thresholds), pictures)
+    if clear_objects(expected) < FEWEST_OBJECTS:
+        return None
+    agreement = compare(expected, _detect(open_tensorrt(model, engine, thresholds), pictures))
+    if agreement.drop > _ENGINE_TOLERANCE or abs(agreement.score_change) > SCORE_CHANGE_ALLOWED:
+        engine.unlink()
+        raise WrongEngineError(
+            f"TensorRT's {model.build.precision.upper()} engine does not compute what the ONNX "
+            f"model does: it loses an estimated {agreement.drop:.1f}% of the AP, and changes "
+            f"scores by {agreement.score_change:+.1f}%. Try another precision."
+        )
+    return agreement.drop
+
+
+def _fp16_milliseconds(int8: OnnxModel) -> float | None:
+    build = structs.replace(int8.build, precision="fp16")
+    model = replace(int8, proto=implicit_int8(int8.proto).proto, build=build)
+    try:
+        return 1000 * time_engine(model, ensure_engine(model, None))
+    except YoloEdgeError as error:
+        log.warning("INT8 is not timed beside FP16. %s", error)
+        return None
 
 
 def _detect(backend: Backend, pictures: list[Picture]) -> list[Detections]:

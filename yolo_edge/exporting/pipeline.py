@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import onnxsim
@@ -18,18 +19,21 @@ from yolo_edge.calibration.quantise import Int8Options, Quantised, quantise
 from yolo_edge.calibration.ranges import RangeMethod
 from yolo_edge.checkpoint import BEST_FILE
 from yolo_edge.datasets import Dataset, load_dataset
-from yolo_edge.description import Precision
+from yolo_edge.description import BuildOptions, Precision, decode
 from yolo_edge.errors import NoDlaError, YoloEdgeError
 from yolo_edge.export.dla import fallback_nodes, rewrite_for_dla
 from yolo_edge.export.engine import can_build, ensure_engine
-from yolo_edge.exporting.checks import check_against_pytorch, check_engine
+from yolo_edge.exporting.checks import WrongEngineError, check_against_pytorch, check_engine
 from yolo_edge.exporting.page import render_page
-from yolo_edge.exporting.report import Int8Report, Report
-from yolo_edge.files import replacing, unused_run_folder
+from yolo_edge.exporting.report import BUILT_LATER, EngineReport, Int8Report, Report
+from yolo_edge.files import read_text, replacing, unused_run_folder
 from yolo_edge.models import LoadedModel, Overrides, find_model, load_model
 from yolo_edge.onnx_model import MODEL_FILE, OnnxModel
 
 log = logging.getLogger(__name__)
+
+_JSON_FILE = "report.json"
+_FILES = (MODEL_FILE, _JSON_FILE, "report.html")
 
 
 @dataclass(frozen=True)
@@ -51,20 +55,22 @@ def export_model(model: Path | None, options: ExportOptions) -> Path:
     """Gives the export's folder. An earlier export there stays whole until the new one is ready."""
     loaded = load_model(find_model(model, (BEST_FILE,)), options.overrides)
     wanted = _with_build_options(loaded, options)
-    if loaded.source is None and wanted.build == loaded.onnx.build and _asks_nothing_else(options):
-        _only_build(loaded)
-        return loaded.path.parent
     _refuse_conflicts(loaded, wanted, options)
-
-    report = Report(loaded.path.name, wanted.description.input, wanted.build)
-    quantised, in_fp16 = None, None
     dataset = load_dataset(options.data) if options.data else None
     pictures = _gather_pictures(loaded, options, dataset)
-    if loaded.onnx.build.precision != "int8":
+    if loaded.source is None and wanted.build == loaded.onnx.build and not options.output:
+        engine = _checked_engine(wanted, loaded.path.parent, pictures)
+        log.info("%s", "\n".join(engine.summary()) if engine else BUILT_LATER)
+        return loaded.path.parent
+
+    report = Report(loaded.path.name, wanted.description.input, wanted.build)
+    quantised = None
+    if loaded.onnx.build.precision == "int8":
+        report.int8 = _earlier_findings(loaded.path)
+    else:
         wanted = _checked_float_model(loaded, wanted, pictures, report)
         del loaded  # Its two copies of the weights matter on a small board.
         if wanted.build.precision == "int8":
-            in_fp16 = replace(wanted, build=structs.replace(wanted.build, precision="fp16"))
             quantised = quantise(wanted, pictures, _int8_options(options, dataset))
             wanted, pictures = quantised.model, quantised.judge.pictures
             report.int8 = Int8Report.of(quantised)
@@ -75,65 +81,55 @@ def export_model(model: Path | None, options: ExportOptions) -> Path:
     folder = options.output or unused_run_folder("export")
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        engine = _build_if_possible(wanted, folder)
-    except (YoloEdgeError, KeyboardInterrupt):
+        report.engine = _checked_engine(wanted, folder, pictures)
+    except (YoloEdgeError, KeyboardInterrupt) as error:
         # Calibration takes minutes on a board, so its result is kept where it displaces nothing.
-        if not (folder / MODEL_FILE).exists():
+        if not (isinstance(error, WrongEngineError) or (folder / MODEL_FILE).exists()):
             _save(folder, wanted, report, quantised)
             log.info("The model is saved. To build its engine, run: yolo-edge export %s", folder)
         raise
-    if engine:
-        report.engine = check_engine(wanted, engine, pictures, in_fp16)
     _save(folder, wanted, report, quantised)
     log.info("%s\nWrote %s and report.html.", "\n".join(report.summary()), folder / MODEL_FILE)
     return folder
 
 
 def _with_build_options(loaded: LoadedModel, options: ExportOptions) -> OnnxModel:
-    asked = {
+    asked: dict[str, Any] = {
         "precision": options.precision,
         "max_batch": options.batch,
         "dla_core": options.dla_core,
     }
     given = {name: value for name, value in asked.items() if value is not None}
-    return replace(loaded.onnx, build=structs.replace(loaded.onnx.build, **given))
-
-
-def _asks_nothing_else(options: ExportOptions) -> bool:
-    return not (options.calib or options.data or options.output or _tunes_int8(options))
-
-
-def _tunes_int8(options: ExportOptions) -> bool:
-    return options.ranges is not None or options.max_drop is not None
-
-
-def _only_build(loaded: LoadedModel) -> None:
-    if engine := _build_if_possible(loaded.onnx, loaded.path.parent):
-        log.info("The engine is %s.", engine)
-    else:
-        log.info("No engine can be built here. It gets built at the first run on the device.")
+    return replace(loaded.onnx, build=BuildOptions(**structs.asdict(loaded.onnx.build) | given))
 
 
 def _refuse_conflicts(loaded: LoadedModel, wanted: OnnxModel, options: ExportOptions) -> None:
     before, after = loaded.onnx.build, wanted.build
-    recalibrates = options.calib or options.data or _tunes_int8(options)
+    tunes_int8 = options.ranges is not None or options.max_drop is not None
     retargets = after.precision != "int8" or (before.dla_core is None) != (after.dla_core is None)
-    if before.precision == "int8" and (recalibrates or retargets):
+    if before.precision == "int8" and (tunes_int8 or retargets):
         raise YoloEdgeError(
             f"{loaded.path} is already quantised. For these options, export again from the "
             "weights, the checkpoint or a float export."
         )
-    if after.precision != "int8" and _tunes_int8(options):
+    if after.precision != "int8" and tunes_int8:
         raise YoloEdgeError("--max-drop and --ranges apply only with --int8.")
-    if after.precision == "fp32" and after.dla_core is not None:
-        raise YoloEdgeError("DLA has no FP32. Export with --fp16 or --int8, or without --dla.")
-    if options.output and (existing := options.output / MODEL_FILE).exists():
+    if before.precision == "int8" and (options.calib or options.data):
+        log.info("%s is already calibrated, so the images only check its engine.", loaded.path)
+    if options.output and (found := [name for name in _FILES if (options.output / name).exists()]):
         try:
-            OnnxModel.load(existing)
-        except YoloEdgeError as error:
+            OnnxModel.load(options.output / MODEL_FILE)
+        except (YoloEdgeError, FileNotFoundError) as error:
             raise YoloEdgeError(
-                f"{existing} is not an export that this one may replace. Choose another -o."
+                f"{options.output / found[0]} is not from an export that this one may replace. "
+                "Choose another -o."
             ) from error
+
+
+def _earlier_findings(model: Path) -> Int8Report | None:
+    """A new batch size leaves an INT8 model's accuracy, and so its report, as it was."""
+    path = model.with_name(_JSON_FILE)
+    return decode(read_text(path), Report, path).int8 if path.exists() else None
 
 
 def _gather_pictures(
@@ -183,21 +179,21 @@ def _int8_options(options: ExportOptions, dataset: Dataset | None) -> Int8Option
     return Int8Options(options.max_drop, labels, Methods(options.ranges or Methods.ranges))
 
 
-def _build_if_possible(model: OnnxModel, folder: Path) -> Path | None:
+def _checked_engine(model: OnnxModel, folder: Path, pictures: list[Picture]) -> EngineReport | None:
     try:
-        return ensure_engine(model, folder) if can_build() else None
+        return check_engine(model, ensure_engine(model, folder), pictures) if can_build() else None
     except NoDlaError as error:
         log.warning("%s", error)
         return None
 
 
 def _save(folder: Path, model: OnnxModel, report: Report, quantised: Quantised | None) -> None:
-    contents = {
-        MODEL_FILE: model.to_bytes(),
-        "report.json": msgspec.json.format(msgspec.json.encode(report)),
-        "report.html": render_page(report, quantised).encode(),
-    }
+    contents = (
+        model.to_bytes(),
+        msgspec.json.format(msgspec.json.encode(report)),
+        render_page(report, quantised).encode(),
+    )
     # All are written before any takes its place.
     with ExitStack() as stack:
-        for name, content in contents.items():
+        for name, content in zip(_FILES, contents, strict=True):
             stack.enter_context(replacing(folder / name)).write_bytes(content)

@@ -10,6 +10,7 @@ from yolo_edge.calibration.quantise import Quantised
 from yolo_edge.description import FORMAT_VERSION, BuildOptions, InputSpec
 from yolo_edge.detections import Detections
 
+BUILT_LATER = "The engine gets built at the first run on the device."
 SCORE_BINS = np.linspace(0.1, 1, 19)
 
 
@@ -96,6 +97,23 @@ class EngineReport(msgspec.Struct):
     milliseconds: float | None = None
     fp16_milliseconds: float | None = None
 
+    def summary(self) -> Iterator[str]:
+        yield f"Engine: {self.file}."
+        if self.milliseconds is None:
+            yield "There is no GPU that can run it here, so it is neither checked nor timed."
+            return
+        if self.layer_precisions:
+            counts = Counter(self.layer_precisions.values()).most_common()
+            yield f"TensorRT's layers: {', '.join(f'{n} in {kind.upper()}' for kind, n in counts)}."
+        if self.drop is None:
+            yield "To compare it with the ONNX model, pass --calib with images of objects."
+        else:
+            yield f"Of the ONNX model's AP, the engine loses an estimated {self.drop:.2f}%."
+        yield f"The engine takes {self.milliseconds:.2f} ms."
+        if (fp16 := self.fp16_milliseconds) is not None:
+            slower = " INT8 is no faster here: use --fp16." if fp16 <= self.milliseconds else ""
+            yield f"In FP16 it takes {fp16:.2f} ms.{slower}"
+
 
 class Report(msgspec.Struct):
     """`pytorch_error` is the largest difference in a logit. `backend` judged the accuracy."""
@@ -127,8 +145,8 @@ class Report(msgspec.Struct):
         if self.dla_fallback is not None:
             lines.append(f"Falling back from DLA to the GPU: {_some(tuple(self.dla_fallback))}.")
         if self.engine:
-            return [*lines, *_engine_lines(self.engine)]
-        return [*lines, "The engine gets built at the first run on the device."]
+            return [*lines, *self.engine.summary()]
+        return [*lines, BUILT_LATER]
 
 
 def _score_counts(found: list[Detections]) -> list[int]:
@@ -161,21 +179,3 @@ def _int8_lines(int8: Int8Report) -> Iterator[str]:
         "changes of precision."
     )
     yield f"Left in FP16: {_some(tuple(layer.name for layer in int8.layers if not layer.int8))}."
-
-
-def _engine_lines(engine: EngineReport) -> Iterator[str]:
-    yield f"Engine: {engine.file}."
-    if engine.milliseconds is None:
-        yield "There is no GPU that can run it here, so it is neither checked nor timed."
-        return
-    if engine.layer_precisions:
-        counts = Counter(engine.layer_precisions.values()).most_common()
-        yield f"TensorRT's layers: {', '.join(f'{n} in {kind.upper()}' for kind, n in counts)}."
-    if engine.drop is None:
-        yield "It was not compared with the ONNX model: that needs images with objects (--calib)."
-    else:
-        yield f"Against the ONNX model, the engine loses an estimated {engine.drop:.2f}% of the AP."
-    yield f"The engine takes {engine.milliseconds:.2f} ms."
-    if (fp16 := engine.fp16_milliseconds) is not None:
-        slower = " INT8 is no faster here: use --fp16." if fp16 <= engine.milliseconds else ""
-        yield f"In FP16 it takes {fp16:.2f} ms.{slower}"

@@ -5,7 +5,7 @@ import logging
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.tensorrt_api import find_tensorrt
@@ -23,6 +23,8 @@ _WAY_OUT = "Or pass --backend cpu to run without the GPU."
 
 def choose_backend(requested: Literal["auto"] | BackendName) -> BackendName:
     """The backend to run. A GPU whose software is missing is an error, never a slow CPU run."""
+    if requested not in (known := ("auto", *get_args(BackendName))):
+        raise YoloEdgeError(f"The backend must be one of {', '.join(known)}, not {requested!r}.")
     if requested == "cpu":
         return "cpu"
     if fault := _driver_fault():

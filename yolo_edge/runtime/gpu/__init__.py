@@ -38,7 +38,9 @@ def open_torch(model: OnnxModel, thresholds: Thresholds) -> Backend:
 def time_engine(model: OnnxModel, engine: Path) -> float:
     """The median seconds, by CUDA events, that the engine takes for its smallest batch."""
     with _loaded(model, engine) as (gpu, network):
-        return gpu.median_seconds(lambda: network.enqueue(1))
+        from yolo_edge.runtime.gpu.pipeline import run_and_record
+
+        return gpu.median_seconds(run_and_record(gpu, network, lambda: network.enqueue(1)))
 
 
 def layer_precisions(model: OnnxModel, engine: Path) -> dict[str, str]:

@@ -8,7 +8,7 @@ from cuda import bindings
 from cuda.bindings import nvrtc
 
 from yolo_edge.errors import GpuError, YoloEdgeError
-from yolo_edge.files import cache_folder, write_atomically
+from yolo_edge.files import recall, remember
 
 # NVRTC takes a generic lambda for host code unless the device is the default.
 _OPTIONS = ("--std=c++17", "--fmad=false", "--generate-line-info", "-default-device")
@@ -23,14 +23,13 @@ def cubin_for(architecture: str) -> bytes:
         if source.name.endswith((".cu", ".cuh"))
     }
     key = sha256(repr((sorted(sources.items()), _OPTIONS, bindings.__version__)).encode())
-    path = cache_folder("kernels") / f"{architecture}-{key.hexdigest()[:16]}.v1"
+    name = f"{architecture}-{key.hexdigest()[:16]}.v1"
     # The driver is not told a cubin's length, so a damaged one could crash it. Hence the checksum.
-    if path.exists():
-        checksum, _, cubin = path.read_bytes().partition(b"\n")
-        if checksum == _checksum(cubin):
-            return cubin
+    checksum, _, cubin = recall("kernels", name).partition(b"\n")
+    if checksum == _checksum(cubin):
+        return cubin
     cubin = _compile(sources, architecture)
-    write_atomically(path, _checksum(cubin) + b"\n" + cubin)
+    remember("kernels", name, _checksum(cubin) + b"\n" + cubin)
     return cubin
 
 

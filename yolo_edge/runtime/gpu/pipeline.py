@@ -76,19 +76,23 @@ class GpuBackend:
             launch()
             self._gpu.stream.synchronize()
         else:
-            self._launches[len(frames)] = self._run_and_record(len(frames))
+            plain = partial(_enqueue_all, self._stages, len(frames))
+            self._launches[len(frames)] = run_and_record(self._gpu, self._network, plain)
         self._cut_short = False
 
-    def _run_and_record(self, batch: int) -> Enqueue:
-        """Libraries set themselves up in a batch size's first run, which a graph must not hold."""
-        plain = partial(_enqueue_all, self._stages, batch)
-        plain()
-        self._gpu.stream.synchronize()
-        try:
-            return self._network.capture(plain)
-        except CaptureError as error:
-            log.warning("No CUDA graph for batch %d, so it runs slower: %s", batch, str(error))
-            return plain
+
+def run_and_record(gpu: Gpu, network: Network, plain: Enqueue) -> Enqueue:
+    """Runs the work once, and gives the quickest way to repeat it.
+
+    Libraries set themselves up in a batch size's first run, which a graph must not hold.
+    """
+    plain()
+    gpu.stream.synchronize()
+    try:
+        return network.capture(plain)
+    except CaptureError as error:
+        log.warning("No CUDA graph, so the network runs slower: %s", str(error))
+        return plain
 
 
 def _enqueue_all(stages: Sequence[Callable[[int], None]], batch: int) -> None:
