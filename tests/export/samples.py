@@ -9,11 +9,12 @@ from tests.networks import random_model
 from tests.support import ROOT, TOOLS, require
 from yolo_edge.calibration.calibrate import Methods, calibrate
 from yolo_edge.calibration.network import FloatNetwork
-from yolo_edge.calibration.overflow import extreme_pictures
+from yolo_edge.calibration.pictures import Picture
 from yolo_edge.calibration.placement import Placer
 from yolo_edge.description import BuildOptions
 from yolo_edge.export.dla import fallback_nodes
 from yolo_edge.export.writer import write_onnx
+from yolo_edge.frames import Frame
 from yolo_edge.onnx_model import INPUT_NAME
 from yolo_edge.runtime.cpu import cpu_session
 
@@ -56,7 +57,9 @@ def quantised(model, leave=(), **build):
     """Every eligible convolution in INT8, but those in `leave`."""
     off_dla = fallback_nodes(model) if "dla_core" in build else None
     placer = Placer(FloatNetwork.read(model.proto), off_dla)
-    calibrated = calibrate(placer, extreme_pictures(model.description.input), Methods())
+    images = (noise(model)[:, ::-1].transpose(0, 2, 3, 1) * 255).round().astype(np.uint8)
+    pictures = [Picture.of("noise", Frame((image,)), model.description.input) for image in images]
+    calibrated = calibrate(placer, pictures, Methods())
     proto = calibrated.to_proto([name for name in placer.eligible if name not in leave])
     return built_as(replace(model, proto=proto), precision="int8", **build)
 

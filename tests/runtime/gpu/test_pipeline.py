@@ -97,9 +97,11 @@ if sys.argv[2] == "double":
     if sys.argv[1] == "torch":
         torch_cuda.install(pytest.MonkeyPatch(), driver)
 detector, busy = Detector(small_model(), backend=sys.argv[1]), threading.Event()
+# Drawn once: Python aborts if it exits while a daemon thread is inside OpenCV.
+frame = scene(80, 60, 0)
 def work():
     with contextlib.suppress(YoloEdgeError):
-        while len(detector(scene(80, 60, 0))):
+        while len(detector(frame)):
             busy.set()
 threading.Thread(target=work, daemon=True).start()
 sys.exit(not busy.wait(300))
