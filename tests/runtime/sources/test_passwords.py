@@ -78,6 +78,7 @@ def test_a_library_s_message_loses_every_spelling(monkeypatch):
     ("url", "cause"),
     [
         ("rtsp://admin:hun/ter2@cam/", "%2F"),
+        ("rtsp://admin:123/ter2@cam/", "%2F"),
         ("rtsp://admin:${NOT_SET_ANYWHERE}@cam/", "NOT_SET_ANYWHERE is not set"),
         ("rtsp://admin:hunter2.cam/live", "no valid host"),
         ("rtsp//admin:hunter2@cam/", "does not exist"),

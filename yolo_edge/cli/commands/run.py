@@ -1,5 +1,6 @@
 """yolo-edge run"""
 
+import math
 import os
 import signal
 from functools import partial
@@ -119,6 +120,8 @@ def _configure(context: click.Context) -> "RunConfig":
     config = read_config(typed.pop("config")) if "config" in typed else RunConfig()
     cameras = (int(text) if text.isdecimal() else text for text in typed.pop("camera", ()))
     locations = (*cameras, *typed.pop("source", ()))
+    if math.isnan(typed.get("fps", 0)):
+        raise click.BadParameter("nan is not a rate.", param_hint="--fps")
     for_all = {field: typed.pop(name) for name, field in _PER_SOURCE.items() if name in typed}
     if not (sources := tuple(map(Source, locations)) or config.sources):
         raise click.UsageError("Name a source, such as --camera 0 or --source video.mp4.")

@@ -60,13 +60,16 @@ def fill_url(url: str) -> str:
     )
     try:
         parts = urlsplit(filled)
-        usable = bool(parts.hostname) and parts.port != 0
+        # In user:123/abc@host, the user would be looked up as a host, and be sent the rest.
+        cut_login = parts.port is not None and parts.username is None and "@" in parts.path
+        usable = bool(parts.hostname) and parts.port != 0 and not cut_login
     except ValueError:
         usable = False
     if not usable:
         raise YoloEdgeError(
             f"{redact(url)} has no valid host and port. "
-            "Write a / in a password as %2F, or give the password as ${VARIABLE}."
+            "Write a / in a password as %2F and an @ in a path as %40, "
+            "or give the password as ${VARIABLE}."
         )
     return filled
 

@@ -166,6 +166,8 @@ def _find_files(location: str) -> tuple[Path, list[Path]]:
     if location and path.is_dir():
         if not (images := images_under(path)):
             raise YoloEdgeError(f"{path} holds no images. For videos, give a glob: '{path}/*.mp4'.")
+        if any(_VIDEO_SUFFIX.fullmatch(file.suffix) for file in path.iterdir()):
+            log.warning("Only the images in %s are read. For its videos too, give a glob.", path)
         return path, images
     if location and path.exists():
         return path.parent, [path]
