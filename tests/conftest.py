@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 from hypothesis import settings
 
@@ -6,7 +8,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+def _private_cache_and_no_downloads(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        patch.setenv("YOLO_EDGE_MIRROR", f"http://127.0.0.1:{refusing.getsockname()[1]}")
         patch.setenv("YOLO_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield

@@ -31,9 +31,10 @@ class Detector:
         with Detector("runs/export", conf=0.25) as detector:
             found = detector(bgr_image)  # found.xyxy, found.confidence, found.class_id
 
-    `model` is a .weights file, a checkpoint, an exported model, or the folder of either. Left
-    out, it is the newest under ./runs. `classes` keeps only those names or ids. `batch` is the
-    most frames that a GPU takes at once; left out, it is what the model was exported for.
+    `model` is a .weights file, a checkpoint, an exported model, the folder of either, or a
+    published model's name. Left out, it is the newest under ./runs, else yolov4-tiny. `classes`
+    keeps only those names or ids. `batch` is the most frames that a GPU takes at once; left out,
+    it is what the model was exported for.
     """
 
     def __init__(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from yolo_edge.checkpoint import BEST_FILE, Checkpoint
 from yolo_edge.darknet.model import DarknetModel, load_darknet
+from yolo_edge.darknet.published import DEFAULT_MODEL, PUBLISHED, fetch
 from yolo_edge.description import Resize
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.writer import write_onnx
@@ -38,9 +39,15 @@ class LoadedModel:
 
 
 def find_model(model: Path | None, kinds: tuple[str, ...] = (MODEL_FILE, BEST_FILE)) -> Path:
-    """The file that MODEL stands for. With none, the newest of `kinds` under ./runs."""
+    """The file that MODEL stands for. With none, the newest of `kinds` under ./runs.
+
+    Where any model will do and there is none, it is the default published one.
+    """
     if model is None:
         results = [path for kind in kinds for path in RUNS.glob(f"*/{kind}")]
+        if not results and MODEL_FILE in kinds:
+            log.info("There is no model under ./%s, so using %s", RUNS, DEFAULT_MODEL)
+            return fetch(DEFAULT_MODEL)
         if not results:
             raise YoloEdgeError(f"./{RUNS} holds no {' or '.join(kinds)}. Name a model: {_KINDS}.")
         newest = max(results, key=lambda path: path.stat().st_mtime_ns)
@@ -51,9 +58,13 @@ def find_model(model: Path | None, kinds: tuple[str, ...] = (MODEL_FILE, BEST_FI
             if (model / kind).is_file():
                 return model / kind
         raise YoloEdgeError(f"The folder {model} holds neither {MODEL_FILE} nor {BEST_FILE}.")
-    if not model.exists():
-        raise YoloEdgeError(f"The model {model} does not exist.")
-    return model
+    if model.exists():
+        return model
+    if str(model) in PUBLISHED:
+        return fetch(str(model))
+    raise YoloEdgeError(
+        f"The model {model} does not exist. These can be given by name: {', '.join(PUBLISHED)}."
+    )
 
 
 def load_model(path: Path, overrides: Overrides) -> LoadedModel:

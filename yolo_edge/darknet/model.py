@@ -8,8 +8,10 @@ from pathlib import Path
 
 from msgspec import structs
 
+from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.cfg import parse_cfg
 from yolo_edge.darknet.layers import Graph, Yolo
+from yolo_edge.darknet.published import COCO_NAMES, recognise
 from yolo_edge.darknet.weights import Weights, read_weights
 from yolo_edge.description import Description, Head, InputSpec, Resize
 from yolo_edge.errors import YoloEdgeError
@@ -63,15 +65,28 @@ def _heads(graph: Graph) -> tuple[Head, ...]:
 
 
 def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = None) -> DarknetModel:
-    """Reads a .weights file. The cfg and the names, where not given, are found beside it."""
-    cfg = cfg or find_cfg(weights)
-    text = read_text(cfg)
-    graph = parse_cfg(text, str(cfg))
+    """Reads a .weights file. The cfg and the names, where not given, are found beside it.
+
+    Published weights are known by their hash, and bring what their files do not say.
+    """
+    known = recognise(weights)
+    if known and not (cfg or known.cfg_sha256 or weights.with_suffix(".cfg").is_file()):
+        origin, beside = known.name, [weights]
+        text = architecture_cfg(known.name)
+    else:
+        cfg = cfg or find_cfg(weights)
+        origin, beside = str(cfg), [weights, cfg]
+        text = read_text(cfg)
+    text = known.as_trained(text) if known else text
+    graph = parse_cfg(text, origin)
     last = graph.layers[graph.outputs[-1]]
     classes = last.classes if isinstance(last, Yolo) else last.shape.channels
     tensors = read_weights(weights, graph)
-    description = describe(graph, _class_names(names, [weights, cfg], classes))
-    return DarknetModel(text, tensors, description, str(cfg))
+    own = (file.with_suffix(".names") for file in beside)
+    names = names or next((file for file in own if file.is_file()), None)
+    listed = COCO_NAMES if known and not names else _class_names(names, beside, classes)
+    model = DarknetModel(text, tensors, describe(graph, listed), origin)
+    return model.with_input(None, known.resize) if known and not graph.letterbox else model
 
 
 def find_cfg(weights: Path) -> Path:
@@ -83,8 +98,7 @@ def find_cfg(weights: Path) -> Path:
 
 
 def _class_names(path: Path | None, beside: list[Path], classes: int) -> tuple[str, ...]:
-    own = (file.with_suffix(".names") for file in beside)
-    if path := path or next((file for file in own if file.is_file()), None):
+    if path:
         names = read_names(path)
         if len(names) != classes:
             raise YoloEdgeError(
