@@ -59,7 +59,7 @@ def compare(reference: list[Detections], candidate: list[Detections]) -> Agreeme
 
     The disagreement is the share of its expected AP that the candidate then lacks. Treating the
     reference as certain would instead count every wobble of a doubtful box as a loss. Objects
-    that vanish are no wobble, and are added in full.
+    that vanish are no wobble: the drop is at least their share.
     """
     reference, candidate = (
         [found[found.confidence > LEAST_SCORE] for found in side] for side in (reference, candidate)
@@ -82,7 +82,7 @@ def compare(reference: list[Detections], candidate: list[Detections]) -> Agreeme
     wobble = disagreement * min(1.0, disagreement / _UNFORGIVEN)
     clear = (old > 0) & (old + new > 2 * CLEAR_SCORE)
     return Agreement(
-        drop=100 * min(1.0, wobble + _vanished(reference, candidate)),
+        drop=100 * max(wobble, _vanished(reference, candidate)),
         score_ratio=float(new[clear].sum() / old[clear].sum()) if clear.any() else 0.0,
         sure_before=int((scores > SURE).sum()),
         sure_after=int((new > SURE).sum()),
