@@ -27,6 +27,7 @@ PEER_PYTHON = Path(__file__).parent.parent / ".tools/ultralytics/bin/python"
 PEERS = {"ultralytics-yolo11n": "yolo11n.yaml", "ultralytics-yolov3-tiny": "yolov3-tiny.yaml"}
 OURS = {
     "default": [],
+    "float32": [],
     "classic": ["--recipe", "classic"],
     "multi-anchor": ["--recipe", "multi-anchor"],
     "yolov3-tiny": ["--arch", "yolov3-tiny"],
@@ -42,18 +43,26 @@ ROWS = [
     "bccd:multi-anchor:1",
     "bccd:yolov3-tiny:2",
     "bccd:fine-tuned:2",
-    "bccd:ultralytics-yolov3-tiny:10",
+    "bccd:float32:2.5",
 ]
+# The peer trains in float32 on a CPU. This hides bfloat16 from yolo-edge, to match it.
+IN_FLOAT32 = (
+    "import torch; torch.cpu._is_avx512_bf16_supported = bool; "
+    "from yolo_edge.cli.main import main; main()"
+)
 
 
-def yolo_edge(*arguments: object) -> str:
-    command = [sys.executable, "-m", "yolo_edge", *map(str, arguments)]
+def yolo_edge(*arguments: object, float32: bool = False) -> str:
+    program = ["-c", IN_FLOAT32] if float32 else ["-m", "yolo_edge"]
+    command = [sys.executable, *program, *map(str, arguments)]
     return subprocess.check_output(command, text=True)
 
 
-def run_ours(options: list[str], path: Path, minutes: float, folder: Path) -> dict[str, float]:
+def run_ours(contender: str, path: Path, minutes: float, folder: Path) -> dict[str, float]:
+    options = [option.format(data=path.parent) for option in OURS[contender]]
+    options += ["--data", path, "--size", SIZE, "--minutes", minutes, "-o", folder]
     began = time.monotonic()
-    yolo_edge("train", "--data", path, "--size", SIZE, "--minutes", minutes, "-o", folder, *options)
+    yolo_edge("train", *options, float32=contender == "float32")
     seconds = time.monotonic() - began
     report = json.loads(yolo_edge("eval", folder, "--data", path, "--split", "test", "--json"))
     epochs = len(json.loads((folder / "metrics.json").read_text())["epochs"])
@@ -110,8 +119,7 @@ def main() -> None:
         if contender in PEERS:
             result = run_peer(PEERS[contender], path, float(minutes), folder)
         else:
-            options = [option.format(data=arguments.data) for option in OURS[contender]]
-            result = run_ours(options, path, float(minutes), folder)
+            result = run_ours(contender, path, float(minutes), folder)
             if arguments.int8:
                 result["int8_ap"] = int8_ap(path, folder)
         line = json.dumps({"row": row} | {key: round(value, 4) for key, value in result.items()})

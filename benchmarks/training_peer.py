@@ -1,7 +1,8 @@
 """The Ultralytics side of training.py, which runs it in the peer's own environment.
 
 The settings are the peer's defaults, but that it gets every core (it would leave one idle), keeps
-its images in memory and draws no plots. All three are in its favour.
+its images in memory and draws no plots. All three are in its favour. Against it: it
+trains in float32, and `predict` keeps one class a box. So its own validator's AP is recorded too.
 """
 
 import json
