@@ -54,7 +54,7 @@ class Description(msgspec.Struct, frozen=True):
     class_activation: Literal["sigmoid", "softmax"] = "sigmoid"
     nms_kind: Literal["iou", "diou"] = "iou"
     nms_beta: float = 0.6
-    # A digest of the training images' names, by which `eval` knows not to score on them.
+    # Digests of some training images' names, by which `eval` knows not to score on them.
     trained_on: str = ""
     version: int = FORMAT_VERSION
 

@@ -45,6 +45,8 @@ def test_a_model_is_never_scored_by_default_on_images_that_it_trained_on():
     train, val = dataset.split("train"), dataset.split("val")
     assert (len(train), len(val), len({sample.image for sample in train + val})) == (80, 20, 100)
     assert dataset.scoring_split(fingerprint(train)) == "val"
+    assert dataset.scoring_split(fingerprint(train[:40])) == "val", "the set has grown since"
+    assert dataset.scoring_split(fingerprint(load_dataset(data("bccd")).split("train"))) == "all"
     assert dataset.scoring_split("") == "all"
 
 
@@ -134,3 +136,16 @@ def test_a_samples_size_is_that_of_the_decoded_image(tmp_path, suffix, orientati
     sets.write(tmp_path / "a.txt", sets.ROWS)
     (sample,) = read_dataset(tmp_path).split("all")
     assert (sample.height, sample.width) == read_image(image).shape[:2]
+
+
+def test_a_val_split_that_repeats_train_is_replaced_by_a_held_out_share(tmp_path):
+    images = data("chess/train/images")
+    (tmp_path / "data.yaml").write_text(f"train: {images}\nval: {images}\nnc: 13")
+    dataset = load_dataset(tmp_path / "data.yaml")
+    assert (len(dataset.split("train")), len(dataset.split("val"))) == (162, 40)
+
+
+def test_poses_are_not_read_as_polygons(tmp_path):
+    (tmp_path / "data.yaml").write_text("train: .\nnames: [person]\nkpt_shape: [2, 3]")
+    with pytest.raises(YoloEdgeError, match="poses"):
+        load_dataset(tmp_path / "data.yaml")

@@ -67,6 +67,7 @@ def test_show_draws_anchors_on_a_contact_sheet(shapes, tmp_path, recipe):
     output = tmp_path / "new/sheet.png"
     arguments = ["data", "show", str(shapes), "--recipe", recipe, "--count", "4", "-o", str(output)]
     assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert "exists" in CliRunner().invoke(main, arguments).stderr
     sheet = read_image(output)
     assert sheet.shape == (1288, 1288, 3)
     assert (sheet == 255).all(2).sum() > 500

@@ -83,3 +83,17 @@ def test_a_backbone_learns_to_classify_and_then_starts_a_detector(tmp_path, shap
     for name, tensor in classifier.weights.tensors.items():
         if int(name.split(".")[0]) < len(classifier.graph.layers) - 3:
             assert np.array_equal(detector.weights.tensors[name], tensor)
+
+
+def test_a_timed_run_warms_up_however_long_it_took_to_start(tmp_path):
+    tree, settings = ImageTree.read(write_tree(tmp_path, 5)), Settings("pretrain", "", minutes=10)
+    with open_hardware() as hardware:
+        task = ClassificationTask(settings, tree, InputSpec(224, 224), hardware)
+    assert task.rate_share(1, 0.01) < 0.1 < 0.9 < task.rate_share(40, 0.02)
+
+
+def test_a_flat_val_folder_is_not_passed_over(tmp_path):
+    write_tree(tmp_path / "train", 3)
+    (write_tree(tmp_path / "other", 2) / "down").rename(tmp_path / "val")
+    with pytest.raises(YoloEdgeError, match="val needs its images in a subfolder"):
+        ImageTree.read(tmp_path)

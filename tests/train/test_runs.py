@@ -105,12 +105,30 @@ def test_minutes_fit_the_whole_schedule(shapes, small_cfg, tmp_path, monkeypatch
     assert epochs[-1]["scores"]
 
 
+# The command, with each process also writing down the weights that it ends with.
+TELLING_COMMAND = """
+import os, pathlib
+from yolo_edge.cli.main import main
+from yolo_edge.train.loop import Loop
+run = Loop.run
+def run_and_tell(loop, folder):
+    run(loop, folder)
+    sums = [parameter.sum().item() for parameter in loop._network.parameters()]
+    pathlib.Path(f"rank-{os.environ['RANK']}.json").write_text(str(sums))
+Loop.run = run_and_tell
+main()
+"""
+
+
 def test_two_processes_share_each_batch(train, tmp_path):
     """With the same images a step, two processes learn as one does, but for batch norm."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     options = [*train, "--epochs", "6"]
-    subprocess.run([*launcher, *COMMAND[1:], *options, "--batch", "8"], check=True, timeout=300)
+    (tmp_path / "telling.py").write_text(TELLING_COMMAND)
+    subprocess.run([*launcher, "telling.py", *options, "--batch", "8"], check=True, timeout=300)
+    first, second = (json.loads(path.read_text()) for path in tmp_path.glob("rank-*.json"))
+    assert first == pytest.approx(second, abs=1e-5)
     assert [folder.name for folder in (tmp_path / "runs").iterdir()] == ["train"]
     invoke(*options, "--batch", 16, "-o", "one")
     two, one = (epochs_of(tmp_path / name) for name in ("runs/train", "one"))

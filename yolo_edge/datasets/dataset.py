@@ -84,12 +84,17 @@ class Dataset:
             if name in self.splits:
                 return name
         trainable = self.splits.keys() & {"train", UNSPLIT}
-        return "val" if trainable and trained_on == fingerprint(self.split("train")) else UNSPLIT
+        seen = trainable and _marks(self.split(UNSPLIT)).intersection(trained_on.split())
+        return "val" if seen else UNSPLIT
 
 
 def fingerprint(samples: Iterable[Sample]) -> str:
-    """Identifies a set of images by their names, so that it survives a move to another machine."""
-    return _digest("/".join(sorted(sample.image.stem for sample in samples)))[:16]
+    """Marks of a few of the images' names, which still tell the set after it moves or grows."""
+    return " ".join(sorted(_marks(samples))[-16:])
+
+
+def _marks(samples: Iterable[Sample]) -> set[str]:
+    return {_digest(sample.image.stem)[:12] for sample in samples}
 
 
 def split_in(*texts: str) -> str:

@@ -26,6 +26,7 @@ class _Yaml(msgspec.Struct):
     val: str | list[str] = ""
     valid: str | list[str] = ""
     test: str | list[str] = ""
+    kpt_shape: object = None
 
 
 def is_data_yaml(file: Path) -> bool:
@@ -35,6 +36,10 @@ def is_data_yaml(file: Path) -> bool:
 
 def read_data_yaml(file: Path) -> Dataset:
     manifest = _parse_yaml(file)
+    if manifest.kpt_shape:
+        raise YoloEdgeError(
+            f"{file} has kpt_shape, so its labels are poses. Export the set for object detection."
+        )
     names = manifest.names
     if isinstance(names, dict):
         if sorted(names) != list(range(len(names))):
@@ -71,8 +76,6 @@ def read_darknet_data(file: Path) -> Dataset:
     entries = {
         split_in(key): [values[key]] for key in ("train", "valid", "test") if values.get(key)
     }
-    if entries.get("val") == entries.get("train"):
-        entries.pop("val", None)
     return _read_entries(file, entries, bases, names)
 
 
@@ -112,6 +115,8 @@ def _read_entries(
 ) -> Dataset:
     if not entries:
         raise YoloEdgeError(f"{file} names no images. Add a line for `train`.")
+    if entries.get("val") == entries.get("train"):
+        entries.pop("val", None)
     sources: dict[str, list[Path]] = {}
     missing = []
     for split, written_paths in entries.items():

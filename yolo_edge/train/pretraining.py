@@ -32,6 +32,7 @@ SIZE = (224, 224)
 RATE, FINE_RATE = 0.1, 0.001
 _DECAY_POWER = 4
 _WARM_UP = 0.005  # of the first stage
+_WARM_UP_STEPS = 40
 _MOST_DEGREES = 7
 _HUE_TURNS = 0.1
 _LEAST_CROP = 0.5  # of the image's shorter side
@@ -64,6 +65,8 @@ class ImageTree:
             )
         if unknown := sorted(val.keys() - train.keys()):
             raise YoloEdgeError(f"{splits['val'] / unknown[0]} is a class that train lacks.")
+        if split and not val and "val" in splits and any(map(is_image, walk(splits["val"]))):
+            raise YoloEdgeError(f"{splits['val']} needs its images in a subfolder for each class.")
         if not val:
             for name, images in train.items():
                 train[name], val[name] = hold_out(images, lambda image: image)
@@ -135,7 +138,9 @@ class ClassificationTask:
         if self._is_fine(progress):
             return FINE_RATE / RATE
         through = progress / self._first_stage
-        return min(1, 0.01 + through / _WARM_UP) * (1 - through) ** _DECAY_POWER
+        # By the clock, starting up alone can use the warm-up's whole share.
+        warm = (step + 1) / _WARM_UP_STEPS if self._settings.minutes else 0.01 + through / _WARM_UP
+        return min(1, warm) * (1 - through) ** _DECAY_POWER
 
     def losses(
         self, network: nn.Module, draws: Sequence[tuple[int, Generator]], progress: float

@@ -61,7 +61,9 @@ def resume(command: str, given: Mapping[str, Any], output: Path | None, started:
                     f"To build on it, start a new run with --weights {folder}."
                 )
         state.settings = structs.replace(state.settings, **given)
-        if hardware.leads:
+        if hardware.leads and state.progress >= 1:
+            log.info("%s is complete. To train further, start a run with --weights.", folder)
+        elif hardware.leads:
             log.info("Resuming %s after epoch %d.", folder, len(state.history))
         return _run(state, last, folder, hardware, started)
 

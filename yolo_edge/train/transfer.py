@@ -43,6 +43,8 @@ def read_source(path: Path, arch: str | None) -> DarknetModel:
     """
     if path.suffix.lower() == ".safetensors":
         return Checkpoint.load(path).model
+    if path.suffix.lower() == ".cfg":
+        raise YoloEdgeError(f"{path} holds no weights. A cfg goes to --arch.")
     if path.suffix.lower() == ".onnx":
         raise YoloEdgeError(f"{path} cannot be trained on. Pass a checkpoint or Darknet weights.")
     name = path.stem if path.suffix == ".weights" else path.name.partition(".conv.")[0]

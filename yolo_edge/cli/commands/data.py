@@ -83,6 +83,8 @@ def show(path: Path, count: int, output: Path | None, **options: Any) -> None:
     """
     if output and output.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise click.BadParameter("expected a .jpg or .png file.", param_hint="-o")
+    if output and output.exists():
+        raise click.BadParameter(f"{output} exists. Name a new file.", param_hint="-o")
     require_training_extra()
     from yolo_edge.datasets import load_dataset
     from yolo_edge.files import unused_run_folder
