@@ -210,30 +210,21 @@ def cost():
     """The command's time and peak memory. YOLOv3 has random weights, so any loss is accepted."""
     heading("Model", "Seconds", "Peak memory, GB")
     with tempfile.TemporaryDirectory() as scratch:
+        # The peak is the most of any child so far, so the small model goes first.
+        timed_export(DATA / "models/yolo-fastest-1.1-xl.weights", "-o", scratch)
         large = random_model((DATA / "cfg/yolov3.cfg").read_text(), (416, 416))
         weights = Path(scratch, "yolov3.weights")
         weights.write_bytes(large.weights.to_bytes(large.graph))
         weights.with_suffix(".cfg").write_text(large.cfg)
-        del large
-        for model, *options in (
-            (DATA / "models/yolo-fastest-1.1-xl.weights",),
-            (weights, "--size", "416", "--max-drop", "100"),
-        ):
-            command = [
-                "export",
-                model,
-                "--int8",
-                "--calib",
-                TRAIN,
-                "-o",
-                f"{scratch}/out",
-                *options,
-            ]
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-m", "yolo_edge", *command], check=True, stdout=2)
-            # The most of any child so far, which is why the small model goes first.
-            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-            row(model.stem, f"{time.perf_counter() - start:.0f}", f"{peak / 1e9:.1f}")
+        timed_export(weights, "--size", "416", "--max-drop", "100", "-o", scratch)
+
+
+def timed_export(model, *options):
+    command = ["export", model, "--int8", "--calib", TRAIN, *options]
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "yolo_edge", *command], check=True, stdout=2)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    row(model.stem, f"{time.perf_counter() - start:.0f}", f"{peak / 1e9:.1f}")
 
 
 if __name__ == "__main__":

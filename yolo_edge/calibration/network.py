@@ -111,7 +111,8 @@ class FloatNetwork:
         proto = self.to_proto()
         extra = (name for name in names if name not in self.outputs)
         proto.graph.output.extend(map(helper.make_empty_tensor_value_info, extra))
-        session = cpu_session(proto)
+        # With so many outputs, the pool would grow to several times their size.
+        session = cpu_session(proto, pool_memory=False)
         del proto
         for image in inputs:
             values = session.run(names, {INPUT_NAME: image[None]}) if names else []

@@ -13,10 +13,13 @@ from yolo_edge.runtime.postprocess import postprocess
 from yolo_edge.runtime.preprocess import preprocess
 
 
-def cpu_session(proto: onnx.ModelProto) -> onnxruntime.InferenceSession:
+def cpu_session(
+    proto: onnx.ModelProto, *, pool_memory: bool = True
+) -> onnxruntime.InferenceSession:
     """A session that computes exactly what the graph defines, Q/DQ nodes included."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.enable_cpu_mem_arena = pool_memory
     # The fused INT8 kernels saturate on x86 without VNNI, and round biases that TensorRT keeps.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     # Threads that spin between frames take the cores that decoding needs.
