@@ -27,7 +27,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Placer:
-    """For a GPU, Q/DQ go only between the layers that TensorRT fuses.
+    """For a GPU, Q/DQ go only between the layers that TensorRT is expected to fuse.
 
     DLA has no such fusion to rely on, so every tensor of an INT8 layer is quantised.
     `off_dla` names the nodes that fall back to the GPU, and is None when the target is the GPU.
@@ -74,8 +74,8 @@ class Placer:
         """The outputs of depthwise layers' activations that may be centred before quantising.
 
         They lie almost wholly above zero, and so waste half of a symmetric range. The shift is one
-        number, which TensorRT can merge into the activation's pointwise layer. ReLU has no such
-        layer. Dense layers need no shift, and keep the very pattern that is known to fuse. The
+        number, so that TensorRT may merge it into the activation's pointwise layer; no GPU has
+        confirmed that. ReLU and dense layers keep the plain pattern that NVIDIA says fuses. The
         reader's bias takes the number out again, which is exact only where it does not pad.
         """
         return {

@@ -35,8 +35,8 @@ log = logging.getLogger(__name__)
 
 # As a share of the largest logit. Float32's own error is a hundredth of this.
 _PYTORCH_TOLERANCE = 1e-3
-# Per cent of the AP. An engine's FP16 layers tip INT8's roundings other ways than the CPU's do, so
-# a sound engine can differ from its ONNX model by as much as two INT8 models differ.
+# Per cent of the AP. Reasoned, not measured on a GPU: FP16 layers may tip INT8's roundings other
+# ways than the CPU's do, so a sound engine may differ from its model as two INT8 models do.
 _ENGINE_TOLERANCE = 2.0
 
 
