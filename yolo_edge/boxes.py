@@ -49,6 +49,8 @@ class Placement:
             gain = min(width / source_width, height / source_height)
             width = max(1, round(source_width * gain))
             height = max(1, round(source_height * gain))
+        if spec.align == "top-left":
+            return cls(0, 0, width, height, source_width, source_height)
         left, top = (spec.width - width) // 2, (spec.height - height) // 2
         return cls(left, top, width, height, source_width, source_height)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.darknet.weights import Weights, tensor_shapes
-from yolo_edge.description import FORMAT_VERSION, Description, decode, encode
+from yolo_edge.description import Description, decode, encode
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import write_atomically
 
@@ -25,7 +25,7 @@ class _Metadata(msgspec.Struct):
     description: Description
     images: list[str]
     state: str
-    version: int = FORMAT_VERSION
+    version: int = 1
 
 
 @dataclass(frozen=True)

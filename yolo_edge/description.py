@@ -6,10 +6,9 @@ import msgspec
 
 from yolo_edge.errors import YoloEdgeError
 
-FORMAT_VERSION = 1
-
 Resize: TypeAlias = Literal["stretch", "letterbox"]
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
+BoxCoding: TypeAlias = Literal["anchored", "offsets", "distances", "pixels"]
 Count: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]
 
 
@@ -22,15 +21,15 @@ class InputSpec(msgspec.Struct, frozen=True):
     color: Literal["rgb", "bgr"] = "rgb"
     scale: float = 1 / 255
     pad: Annotated[int, msgspec.Meta(ge=0, le=255)] = 128
+    # Where a letterboxed frame sits.
+    align: Literal["centre", "top-left"] = "centre"
 
 
 class Head(msgspec.Struct, frozen=True):
-    """One output of raw logits, shaped (batch, anchors * (5 + classes), rows, columns).
+    """One output, shaped (batch, anchors * channels, rows, columns).
 
-    Each anchor's channels are tx, ty, tw, th, objectness, then the classes. With s = centre_gain,
-    cx = (column + s * sigmoid(tx) - (s - 1) / 2) * input width / columns. The width is
-    anchor * exp(tw), or anchor * (2 * sigmoid(tw)) ** 2 where size_coding is "squared".
-    Anchors are (width, height) in input pixels.
+    Each anchor's channels are the box, the objectness if there is one, then the classes. Anchors
+    are (width, height) in input pixels, and a stride is the input's side over the cells along it.
     """
 
     output: str
@@ -44,19 +43,40 @@ class Head(msgspec.Struct, frozen=True):
 class Description(msgspec.Struct, frozen=True):
     """A detector's input, heads and scoring. A classifier has no heads.
 
-    A score is sigmoid(objectness) times the class activation. With nms_kind "diou", the overlap
-    that NMS tests is IoU - (centre distance ** 2 / enclosing diagonal ** 2) ** nms_beta.
+    By box_coding, with t for an anchor's first channels, and likewise for y:
+    - anchored: with s = centre_gain, cx = (column + s * sigmoid(t0) - (s - 1) / 2) * stride. The
+      width is anchor * exp(t2), or anchor * (2 * sigmoid(t2)) ** 2 where size_coding is "squared".
+    - offsets: cx = (column + t0) * stride, and the width is as above.
+    - distances: from the cell's centre to the left, top, right and bottom, in strides. With several
+      distance_bins, a side has that many channels, and is the mean bin under their softmax.
+    - pixels: cx, cy, width and height in input pixels.
+
+    A score is sigmoid(objectness), if there is one, times the class activation. With "none", both
+    are probabilities already. With nms_kind "diou", the overlap that NMS tests is
+    IoU - (centre distance ** 2 / enclosing diagonal ** 2) ** nms_beta. With "none", all boxes stay.
     """
 
     input: InputSpec
     heads: tuple[Head, ...]
     names: tuple[str, ...]
-    class_activation: Literal["sigmoid", "softmax"] = "sigmoid"
-    nms_kind: Literal["iou", "diou"] = "iou"
+    class_activation: Literal["sigmoid", "softmax", "none"] = "sigmoid"
+    nms_kind: Literal["iou", "diou", "none"] = "iou"
     nms_beta: float = 0.6
     # Digests of some training images' names, by which `eval` knows not to score on them.
     trained_on: str = ""
-    version: int = FORMAT_VERSION
+    box_coding: BoxCoding = "anchored"
+    distance_bins: Count = 1
+    objectness: bool = True
+    version: int = 2
+
+    @property
+    def first_class(self) -> int:
+        """How many of an anchor's channels come before its classes."""
+        return 4 * self.distance_bins + self.objectness
+
+    @property
+    def anchor_channels(self) -> int:
+        return self.first_class + len(self.names)
 
     def class_ids(self, wanted: tuple[str, ...]) -> tuple[int, ...]:
         """The ids of the classes that `wanted` gives by name or by number."""
@@ -77,7 +97,7 @@ class BuildOptions(msgspec.Struct, frozen=True):
     dla_core: int | None = None
     # Nodes whose values would overflow FP16, and so must be computed in FP32.
     fp32_nodes: tuple[str, ...] = ()
-    version: int = FORMAT_VERSION
+    version: int = 1
 
     def __post_init__(self) -> None:
         if self.dla_core is not None and self.precision == "fp32":
@@ -98,13 +118,17 @@ def encode(stored: msgspec.Struct) -> str:
 
 
 def decode(text: str, kind: type[Stored], origin: object) -> Stored:
-    """Reads what `encode` wrote. `origin` is the file to name in an error."""
+    """Reads what `encode` wrote. `origin` is the file to name in an error.
+
+    The default of `kind`'s field `version` is the newest version that it can read.
+    """
+    newest = next(f.default for f in msgspec.structs.fields(kind) if f.name == "version")
     try:
         version = msgspec.json.decode(text, type=_Versioned).version
-        if version > FORMAT_VERSION:
+        if version > newest:
             raise YoloEdgeError(
                 f"{origin} has format version {version}, and this yolo-edge reads up to "
-                f"{FORMAT_VERSION}. Upgrade yolo-edge."
+                f"{newest}. Upgrade yolo-edge."
             )
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError as error:

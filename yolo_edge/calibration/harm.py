@@ -12,7 +12,7 @@ from yolo_edge.calibration.placement import Placer
 from yolo_edge.calibration.qdq import Calibrated
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import Description
-from yolo_edge.runtime.postprocess import class_scores, sigmoid
+from yolo_edge.runtime.decode import class_scores, sigmoid
 
 # Every layer costs a pass over the images, so a large network gets fewer of them.
 _MULTIPLY_ADDS_PER_PASS = 10e9

@@ -14,7 +14,7 @@ from yolo_edge.calibration.inference import anchor_rows, raw_heads
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.description import Description
 from yolo_edge.export import graph
-from yolo_edge.runtime.postprocess import class_scores, sigmoid
+from yolo_edge.runtime.decode import class_scores, sigmoid
 
 # A larger offset would hide damage that the guard ought to see.
 _OFFSETS = np.linspace(-0.25, 0.25, 101, dtype=np.float32)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from yolo_edge.calibration.quantise import Quantised
-from yolo_edge.description import FORMAT_VERSION, BuildOptions, InputSpec
+from yolo_edge.description import BuildOptions, InputSpec
 from yolo_edge.detections import Detections
 
 BUILT_LATER = "The engine gets built at the first run on the device."
@@ -127,7 +127,7 @@ class Report(msgspec.Struct):
     int8: Int8Report | None = None
     engine: EngineReport | None = None
     backend: str = "cpu"
-    version: int = FORMAT_VERSION
+    version: int = 1
 
     def summary(self) -> list[str]:
         lines = [

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import msgspec
 
-from yolo_edge.description import FORMAT_VERSION
 from yolo_edge.files import replacing, write_atomically
 from yolo_edge.train.settings import Epoch
 
@@ -16,7 +15,7 @@ PREDICTIONS_FILE = "predictions.jpg"
 
 
 def write_metrics(folder: Path, history: Sequence[Epoch]) -> None:
-    content = msgspec.json.encode({"version": FORMAT_VERSION, "epochs": history})
+    content = msgspec.json.encode({"version": 1, "epochs": history})
     write_atomically(folder / METRICS_FILE, msgspec.json.format(content))
 
 

@@ -4,8 +4,6 @@ from typing import Literal
 
 import msgspec
 
-from yolo_edge.description import FORMAT_VERSION
-
 
 class Settings(msgspec.Struct, frozen=True):
     """The options of `train` and `pretrain`. None leaves the choice to the data and the device."""
@@ -48,4 +46,4 @@ class RunState(msgspec.Struct):
     validated_step: int = 0
     validated_progress: float = 0.0
     history: list[Epoch] = []
-    version: int = FORMAT_VERSION
+    version: int = 1

@@ -11,7 +11,8 @@ from tests.runtime.gpu.cases import assert_same, on_one_gpu, random_frame
 from yolo_edge.boxes import Placement
 from yolo_edge.description import Description, Head, InputSpec
 from yolo_edge.detections import MAX_CANDIDATES, Thresholds
-from yolo_edge.runtime.postprocess import postprocess, sigmoid
+from yolo_edge.runtime.decode import sigmoid
+from yolo_edge.runtime.postprocess import postprocess
 
 pytestmark = pytest.mark.usefixtures("machine")
 

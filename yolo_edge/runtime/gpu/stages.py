@@ -7,12 +7,12 @@ import pycuda.driver as cuda
 
 from yolo_edge.description import Description, InputSpec
 from yolo_edge.detections import MAX_CANDIDATES, Detections, Thresholds
+from yolo_edge.runtime.decode import raw_floor
 from yolo_edge.runtime.gpu import structs
 from yolo_edge.runtime.gpu.device import Gpu
 from yolo_edge.runtime.gpu.launcher import Launcher
 from yolo_edge.runtime.gpu.network import DeviceArray
 from yolo_edge.runtime.gpu.staging import Staging
-from yolo_edge.runtime.postprocess import logit_floor
 
 # Candidates buffered for a frame, at 8 bytes each. With more, one block decodes the heads again.
 CAPACITY = 16 * MAX_CANDIDATES
@@ -85,7 +85,7 @@ class Postprocessor:
             softmax=description.class_activation == "softmax",
             diou=description.nms_kind == "diou",
             conf=thresholds.conf,
-            logit_floor=logit_floor(thresholds.conf),
+            logit_floor=raw_floor(description, thresholds.conf),
             iou=thresholds.iou,
             nms_beta=description.nms_beta,
         )
