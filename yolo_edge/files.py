@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BytesIO, TextIOWrapper
 from itertools import count
 from pathlib import Path
 from uuid import uuid4
@@ -10,6 +11,7 @@ from uuid import uuid4
 from platformdirs import user_cache_path
 
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.limits import require_within
 
 RUNS = Path("runs")
 
@@ -27,15 +29,23 @@ def unused_run_folder(name: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path, limit: int) -> bytes:
+    """At most `limit` bytes are read, even from a link to a device that never ends."""
+    with path.open("rb") as file:
+        # read(limit) would set that much memory aside for every small file.
+        stated = os.fstat(file.fileno()).st_size
+        content = file.read((stated or limit) + 1) if stated <= limit else b""
+    require_within(path, max(stated, len(content)), "bytes", limit)
+    return content
+
+
+def read_text(path: Path, limit: int | None = None) -> str:
+    """`limit` is in bytes. Every kind of line ending becomes a newline."""
+    content = path.read_bytes() if limit is None else read_bytes(path, limit)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return TextIOWrapper(BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-
-
-def read_names(path: Path) -> tuple[str, ...]:
-    return tuple(name for line in read_text(path).splitlines() if (name := line.strip()))
 
 
 @contextmanager

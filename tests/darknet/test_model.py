@@ -83,5 +83,5 @@ def test_names_are_never_guessed(weights, caplog):
     with pytest.raises(YoloEdgeError, match="Choose one with --names"):
         load_darknet(weights)
     weights.with_suffix(".names").write_text("cat")
-    with pytest.raises(YoloEdgeError, match="lists 1 names, but the cfg has 2"):
+    with pytest.raises(YoloEdgeError, match="lists 1 names, but the model has 2"):
         load_darknet(weights)

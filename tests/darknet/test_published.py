@@ -13,7 +13,7 @@ from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.model import load_darknet
 from yolo_edge.darknet.published import COCO_NAMES, PUBLISHED, fetch
-from yolo_edge.files import read_names
+from yolo_edge.names import read_names
 
 
 @pytest.fixture(autouse=True)

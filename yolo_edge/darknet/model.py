@@ -1,6 +1,5 @@
 """A network in Darknet's terms: its cfg, its weights and its description."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,9 +14,9 @@ from yolo_edge.darknet.published import COCO_NAMES, recognise
 from yolo_edge.darknet.weights import Weights, read_weights
 from yolo_edge.description import Description, Head, InputSpec, Resize
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_names, read_text
-
-log = logging.getLogger(__name__)
+from yolo_edge.files import read_text
+from yolo_edge.limits import MAX_SETTINGS_BYTES, check_description
+from yolo_edge.names import class_names, own_names_file
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,9 @@ class DarknetModel:
     weights: Weights
     description: Description
     origin: str = "cfg"
+
+    def __post_init__(self) -> None:
+        check_description(self.description, self.origin)
 
     @cached_property
     def graph(self) -> Graph:
@@ -76,15 +78,14 @@ def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = No
     else:
         cfg = cfg or find_cfg(weights)
         origin, beside = str(cfg), [weights, cfg]
-        text = read_text(cfg)
+        text = read_text(cfg, MAX_SETTINGS_BYTES)
     text = known.as_trained(text) if known else text
     graph = parse_cfg(text, origin)
     last = graph.layers[graph.outputs[-1]]
     classes = last.classes if isinstance(last, Yolo) else last.shape.channels
     tensors = read_weights(weights, graph)
-    own = (file.with_suffix(".names") for file in beside)
-    names = names or next((file for file in own if file.is_file()), None)
-    listed = COCO_NAMES if known and not names else _class_names(names, beside, classes)
+    names = names or own_names_file(beside)
+    listed = COCO_NAMES if known and not names else class_names(names, beside, classes)
     model = DarknetModel(text, tensors, describe(graph, listed), origin)
     return model.with_input(None, known.resize) if known and not graph.letterbox else model
 
@@ -95,33 +96,3 @@ def find_cfg(weights: Path) -> Path:
         if (cfg := weights.with_name(f"{stem}.cfg")).is_file():
             return cfg
     raise YoloEdgeError(f"There is no {weights.stem}.cfg beside {weights}. Name it with --cfg.")
-
-
-def _class_names(path: Path | None, beside: list[Path], classes: int) -> tuple[str, ...]:
-    if path:
-        names = read_names(path)
-        if len(names) != classes:
-            raise YoloEdgeError(
-                f"{path} lists {len(names)} names, but the cfg has {classes} classes."
-            )
-        return names
-    nearby = {}
-    for file in sorted({file for near in beside for file in near.parent.glob("[!.]*.names")}):
-        try:
-            nearby[file] = read_names(file)
-        except YoloEdgeError as error:
-            log.warning("%s", error)
-    fitting = {names: file for file, names in nearby.items() if len(names) == classes}
-    if len(fitting) > 1:
-        listed = " and ".join(map(str, fitting.values()))
-        raise YoloEdgeError(f"{listed} each list {classes} names. Choose one with --names.")
-    if not fitting:
-        others = "".join(f" {file} lists {len(names)}." for file, names in nearby.items())
-        log.warning(
-            "No .names file beside %s lists %d names, so classes go by number.%s "
-            "Name one with --names.",
-            beside[0],
-            classes,
-            others,
-        )
-    return next(iter(fitting), tuple(map(str, range(classes))))

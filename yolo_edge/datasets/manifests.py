@@ -12,8 +12,9 @@ from yolo_edge.datasets.problems import Place, Problem
 from yolo_edge.datasets.text import lines_of
 from yolo_edge.datasets.yolo import read_yolo
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_names, read_text
+from yolo_edge.files import read_text
 from yolo_edge.images import is_image
+from yolo_edge.names import read_names
 
 MAX_YAML_BYTES = 1 << 20
 
