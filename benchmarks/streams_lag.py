@@ -51,9 +51,9 @@ def slow_model(image):
 class ClockReader:
     names, max_batch, backend = ("clock",), 1, "sleep"
 
-    def detect(self, frames):
+    def start(self, frames):
         box = np.float32([[slow_model(frames[0].to_bgr()), 0, 0, 0]])
-        return [Detections(box, np.float32([1]), np.int32([0]))]
+        return lambda: [Detections(box, np.float32([1]), np.int32([0]))]
 
 
 def read_jsonl(pipe, ages):

@@ -2,22 +2,23 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 from msgspec import structs
 
 from yolo_edge.arrays import Pixels
-from yolo_edge.description import Resize
+from yolo_edge.description import FamilyName, Resize
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.errors import EngineLoadError, YoloEdgeError
 from yolo_edge.frames import Frame
 from yolo_edge.models import Overrides, find_model, load_model
 from yolo_edge.onnx_model import OnnxModel
-from yolo_edge.runtime.backend import Backend
+from yolo_edge.runtime.backend import Backend, Pending, one_ahead
 from yolo_edge.runtime.choice import BackendName, choose_backend
 
 log = logging.getLogger(__name__)
@@ -31,10 +32,10 @@ class Detector:
         with Detector("runs/export", conf=0.25) as detector:
             found = detector(bgr_image)  # found.xyxy, found.confidence, found.class_id
 
-    `model` is a .weights file, a checkpoint, an exported model, the folder of either, or a
+    `model` is a .weights file, a checkpoint, an ONNX file, a training or export folder, or a
     published model's name. Left out, it is the newest under ./runs, else yolov4-tiny. `classes`
     keeps only those names or ids. `batch` is the most frames that a GPU takes at once; left out,
-    it is what the model was exported for.
+    it is what the model was exported for. `size` is one side, or (width, height).
     """
 
     def __init__(
@@ -50,23 +51,28 @@ class Detector:
         cfg: AnyPath | None = None,
         names: AnyPath | None = None,
         resize: Resize | None = None,
+        size: int | tuple[int, int] | None = None,
+        family: FamilyName | None = None,
     ) -> None:
         thresholds = Thresholds(conf, iou, max_det)
-        if resize not in (None, *get_args(Resize)):
-            raise YoloEdgeError(f"resize must be stretch or letterbox, but is {resize!r}.")
+        sides = (size, size) if isinstance(size, int) else size
+        overrides = Overrides(_path(cfg), _path(names), resize, sides, family)
         chosen = choose_backend(backend)
         export_folder = None
         if not isinstance(model, OnnxModel):
-            loaded = load_model(
-                find_model(_path(model)), Overrides(_path(cfg), _path(names), resize)
-            )
+            loaded = load_model(find_model(_path(model)), overrides)
             model = loaded.onnx
-            export_folder = None if loaded.source else loaded.path.parent
-        elif cfg or names or resize:
-            raise YoloEdgeError("cfg, names and resize are for a model's files, not an OnnxModel.")
-        if batch is not None:
-            if batch < 1:
-                raise YoloEdgeError(f"batch must be 1 or more, but is {batch}.")
+            export_folder = loaded.path.parent if loaded.is_export else None
+        elif overrides != Overrides():
+            raise YoloEdgeError("cfg, names, resize, size and family are for a model's files.")
+        if chosen != "cpu" and (reason := model.why_cpu_only()):
+            if backend != "auto":
+                raise YoloEdgeError(reason)
+            log.warning("Running on the CPU. %s", reason)
+            chosen = "cpu"
+        if batch is not None and batch < 1:
+            raise YoloEdgeError(f"batch must be 1 or more, but is {batch}.")
+        if batch is not None and not model.keeps_box_arithmetic:
             model = replace(model, build=structs.replace(model.build, max_batch=batch))
         self.description = model.description
         self.names = model.description.names
@@ -81,20 +87,42 @@ class Detector:
 
     def __call__(self, image: Pixels | Frame) -> Detections:
         """`image` is uint8 BGR, as OpenCV holds it. The boxes are in its pixels."""
-        return self.detect([image])[0]
+        frame = _frame(image)
+        with self._turn:
+            return self._open().detect((frame,))[0]
 
     def detect(self, images: Sequence[Pixels | Frame]) -> list[Detections]:
         """Any number of images of any sizes, run `max_batch` at a time."""
         if getattr(images, "ndim", 4) != 4:
             raise YoloEdgeError("detect() takes a list of images. For one, call detector(image).")
-        frames = [item if isinstance(item, Frame) else Frame.from_image(item) for item in images]
-        found = []
+        return list(self.detect_each(images))
+
+    def detect_each(self, images: Iterable[Pixels | Frame]) -> Iterator[Detections]:
+        """Like `detect`, but takes the images as it needs them, one batch ahead of its results.
+
+        A GPU works while the next batch is read. For a live camera, call the detector itself.
+        """
+        remaining = iter(images)
+        batches = iter(lambda: list(islice(remaining, self.max_batch)), [])
+        for pending in one_ahead(map(self.start, batches)):
+            yield from pending()
+
+    def start(self, images: Sequence[Pixels | Frame]) -> Pending:
+        """Starts on 1 to `max_batch` images. Call the result to wait for their detections."""
+        frames = [_frame(image) for image in images]
         with self._turn:
-            if self._opened is None:
-                raise YoloEdgeError("This Detector is closed.")
-            for start in range(0, len(frames), self.max_batch):
-                found += self._opened.detect(frames[start : start + self.max_batch])
-        return found
+            return self._open().start(frames)
+
+    def stage_seconds(self, images: Sequence[Pixels | Frame]) -> dict[str, float]:
+        """Runs 1 to `max_batch` images as one batch, and gives each stage's time, in order."""
+        frames = [_frame(image) for image in images]
+        with self._turn:
+            return self._open().stage_seconds(frames)
+
+    def _open(self) -> Backend:
+        if self._opened is None:
+            raise YoloEdgeError("This Detector is closed.")
+        return self._opened
 
     def close(self) -> None:
         with self._turn:
@@ -107,6 +135,10 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _frame(image: Pixels | Frame) -> Frame:
+    return image if isinstance(image, Frame) else Frame.from_image(image)
 
 
 def _path(path: AnyPath | None) -> Path | None:

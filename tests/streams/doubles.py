@@ -22,11 +22,11 @@ class FixedDetector:
         self.max_batch, self.during, self.names = max_batch, during, names
         self.batch_sizes = []
 
-    def detect(self, frames):
+    def start(self, frames):
         assert 1 <= len(frames) <= self.max_batch
         self.batch_sizes.append(len(frames))
         self.during()
-        return [ONE_BOX] * len(frames)
+        return lambda: [ONE_BOX] * len(frames)
 
 
 def result(index, position=None, size=(320, 240), source="camera", live=True):
@@ -43,7 +43,7 @@ if __name__ == "__main__":
     from yolo_edge.cli.main import main
     from yolo_edge.detector import Detector
 
-    def detect(self, frames, real=Detector.detect):
+    def start(self, frames, real=Detector.start):
         if Path("fail").exists():
             raise GpuError("The GPU failed: an illegal memory access was encountered.")
         if Path("hang").exists():
@@ -51,5 +51,5 @@ if __name__ == "__main__":
             threading.Event().wait()
         return real(self, frames)
 
-    Detector.detect = detect
+    Detector.start = start
     main()

@@ -1,10 +1,14 @@
 """What every backend offers."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeAlias, TypeVar
 
 from yolo_edge.detections import Detections
 from yolo_edge.frames import Frame
+
+# Waits for a batch that has been started, and gives its detections.
+Pending: TypeAlias = Callable[[], list[Detections]]
+Item = TypeVar("Item")
 
 
 class Backend(Protocol):
@@ -16,4 +20,27 @@ class Backend(Protocol):
     def detect(self, frames: Sequence[Frame]) -> list[Detections]:
         """Takes 1 to `max_batch` frames, of any mix of sizes and layouts."""
 
+    def start(self, frames: Sequence[Frame]) -> Pending:
+        """`detect` in two halves. The frames may be changed once it returns.
+
+        A GPU works on while the caller fetches and starts the next batch, whose copy is then free.
+        """
+
+    def stage_seconds(self, frames: Sequence[Frame]) -> dict[str, float]:
+        """Runs one batch, and gives the time of each stage, in order."""
+
     def close(self) -> None: ...
+
+
+def one_ahead(started: Iterable[Item]) -> Iterator[Item]:
+    """Gives each item only once the next has been made, so that two batches overlap."""
+    held: list[Item] = []
+    try:
+        for item in started:
+            held.append(item)
+            if len(held) == 2:
+                yield held.pop(0)
+    except Exception:
+        yield from held
+        raise
+    yield from held

@@ -1,5 +1,6 @@
 """The CPU backend, on ONNX Runtime."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnxruntime
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.frames import Frame
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
+from yolo_edge.runtime.backend import Pending
 from yolo_edge.runtime.postprocess import postprocess
 from yolo_edge.runtime.preprocess import preprocess
 
@@ -43,12 +45,24 @@ class CpuBackend:
         self._input = np.empty((1, 3, spec.height, spec.width), np.float32)
 
     def detect(self, frames: Sequence[Frame]) -> list[Detections]:
-        return [self._detect_one(frame) for frame in frames]
+        return [self._detect_one(frame)[0] for frame in frames]
 
-    def _detect_one(self, frame: Frame) -> Detections:
+    def start(self, frames: Sequence[Frame]) -> Pending:
+        return self.detect(frames).copy
+
+    def stage_seconds(self, frames: Sequence[Frame]) -> dict[str, float]:
+        seconds = np.diff([self._detect_one(frame)[1] for frame in frames]).sum(0).tolist()
+        return dict(zip(("preprocess", "network", "postprocess"), seconds, strict=True))
+
+    def _detect_one(self, frame: Frame) -> tuple[Detections, list[float]]:
+        """Also gives the clock's reading before, between and after the stages."""
+        clock = [time.perf_counter()]
         place = preprocess(frame, self._description.input, self._input[0])
+        clock.append(time.perf_counter())
         heads = self._session.run(self._outputs, {INPUT_NAME: self._input})
-        return postprocess([head[0] for head in heads], self._description, self._thresholds, place)
+        clock.append(time.perf_counter())
+        found = postprocess([head[0] for head in heads], self._description, self._thresholds, place)
+        return found, [*clock, time.perf_counter()]
 
     def close(self) -> None:
         del self._session

@@ -7,9 +7,9 @@ from itertools import chain, count
 from os import PathLike
 from typing import Protocol
 
-from yolo_edge.detections import Detections
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
+from yolo_edge.runtime.backend import Pending, one_ahead
 from yolo_edge.runtime.sources import Capture, Reader, Source
 from yolo_edge.runtime.sources.source import AnySource
 from yolo_edge.streams.feed import Feed, Result, SourceStatus
@@ -29,7 +29,7 @@ class BatchDetector(Protocol):
     def max_batch(self) -> int: ...
     @property
     def backend(self) -> str: ...
-    def detect(self, images: Sequence[Frame], /) -> list[Detections]: ...
+    def start(self, images: Sequence[Frame], /) -> Pending: ...
 
 
 class Streams:
@@ -77,18 +77,23 @@ class Streams:
         for feed in self.feeds:
             if feed.thread.ident is None:
                 feed.thread.start()
-        while (batch := self._next_batch(detector.max_batch, hold_files)) is not None:
-            found = detector.detect([capture.frame for _, _, capture in batch]) if batch else []
+        started: Iterator[tuple[list[tuple[Feed, int, Capture]], Pending]] = (
+            (batch, detector.start([capture.frame for _, _, capture in batch]) if batch else list)
+            for batch in iter(lambda: self._next_batch(detector.max_batch, hold_files), None)
+        )
+        # Files overlap their batches. A camera's frame would only grow old behind another.
+        live = any(feed.reader.live for feed in self.feeds)
+        for batch, pending in started if live else one_ahead(started):
             yield [
                 feed.finish(index, capture, detections, detector.names)
-                for (feed, index, capture), detections in zip(batch, found, strict=True)
+                for (feed, index, capture), detections in zip(batch, pending(), strict=True)
             ]
 
     def status(self) -> list[SourceStatus]:
         return [feed.status() for feed in self.feeds]
 
     def stop(self) -> None:
-        """Ends the iteration after the batch in hand. Any thread may call it."""
+        """Ends the iteration after the batches in hand. Any thread may call it."""
         self._closed = True
         for feed in self.feeds:
             feed.stop()

@@ -49,6 +49,22 @@ def test_a_frame_is_one_graph_launch_and_one_wait_whatever_its_size(fake_gpu):
             assert calls == {"cuGraphLaunch": 1, "cuStreamSynchronize": 1}
 
 
+def test_the_next_batch_is_copied_before_the_last_is_waited_for(fake_gpu, monkeypatch):
+    from yolo_edge.runtime.gpu.staging import Staging
+
+    def copy(*arguments, real=Staging.copy):
+        before_each_copy.append(fake_gpu.driver.take_calls())
+        return real(*arguments)
+
+    before_each_copy, frames = [], [scene(80, 60, seed) for seed in range(4)]
+    with Detector(small_model(), backend="tensorrt") as detector:
+        detector.detect(frames)
+        monkeypatch.setattr(Staging, "copy", copy)
+        detector.detect(frames)
+    launch, wait = {"cuGraphLaunch": 1}, {"cuStreamSynchronize": 1}
+    assert before_each_copy[1:] == [launch, launch | wait, launch | wait]
+
+
 def test_a_larger_frame_replaces_the_pinned_buffer_and_keeps_the_graph(fake_gpu):
     model = small_model()
     with opened(model) as backend:

@@ -54,6 +54,47 @@ def test_changing_batches_sizes_and_layouts(open_backend, precision, tolerance, 
                 assert_alike(detections, expected[index], tolerance, share)
 
 
+def test_overlapped_batches_give_each_frame_its_own_boxes(backend_name):
+    model = small_model(max_batch=2)
+    frames = [scene(60 + 50 * seed, 50 + 40 * seed, seed) for seed in range(7)]
+    with Detector(model, backend=backend_name, conf=THRESHOLDS.conf) as detector:
+        found = detector.detect(frames)
+        # Waited for in any order, twice, or after other calls.
+        first, second, third = (detector.start([frame]) for frame in frames[:3])
+        found += [detector(frames[3]), *third(), *first(), *second(), *first()]
+    expected = on_cpu(model, THRESHOLDS, frames)
+    for detections, index in zip(found, [*range(7), 3, 2, 0, 1, 0], strict=True):
+        assert_alike(detections, expected[index])
+
+
+def test_a_refused_frame_spoils_nothing_that_is_running(open_backend):
+    model, frames = small_model(), [scene(80, 60, seed) for seed in range(2)]
+    with open_backend(model, THRESHOLDS) as backend:
+        backend.detect(frames[1:])
+        running = backend.start(frames[:1])
+        with pytest.raises(YoloEdgeError, match="nv12 frame"):
+            backend.start([Frame(frames[1].planes, "nv12")])
+        found = backend.detect(frames[1:])
+        for detections, wanted in zip(
+            running() + found, on_cpu(model, THRESHOLDS, frames), strict=True
+        ):
+            assert_alike(detections, wanted)
+
+
+def test_stage_times_leave_the_results_as_they_were(open_backend):
+    model, frames = small_model(max_batch=2), [scene(80, 60, seed) for seed in range(3)]
+    with open_backend(model, THRESHOLDS) as backend:
+        backend.detect(frames[2:])
+        running = backend.start(frames[:1])
+        for _ in range(2):
+            seconds = backend.stage_seconds(frames[1:])
+            assert list(seconds) == ["copy", "preprocess", "network", "decode", "nms"]
+            assert min(seconds.values()) > 0
+        found = running() + backend.detect(frames[1:])
+    for detections, wanted in zip(found, on_cpu(model, THRESHOLDS, frames), strict=True):
+        assert_alike(detections, wanted)
+
+
 def test_results_outlive_the_next_frame_and_the_backend(open_backend):
     with open_backend(small_model(), THRESHOLDS) as backend:
         first, other, again = (backend.detect([scene(64, 48, seed)])[0] for seed in (0, 1, 0))

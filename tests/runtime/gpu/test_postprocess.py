@@ -1,6 +1,7 @@
 """The decoding and NMS kernels against their CPU twin."""
 
 from contextlib import closing
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.runtime.gpu.cases import assert_same, on_one_gpu, random_frame
 from yolo_edge.boxes import Placement
-from yolo_edge.description import Description, Head, InputSpec
+from yolo_edge.description import BoxCoding, Description, Head, InputSpec
 from yolo_edge.detections import MAX_CANDIDATES, Thresholds
 from yolo_edge.runtime.decode import sigmoid
 from yolo_edge.runtime.postprocess import postprocess
@@ -18,10 +19,19 @@ pytestmark = pytest.mark.usefixtures("machine")
 
 # Scores made of these logits are equal or well apart, so no rounding can change their order.
 LEVELS = np.arange(-12, 13, dtype=np.float32) / 4
+# Probabilities, as rounding in a network can leave them: a little out of range.
+SHARES = np.arange(-1, 18, dtype=np.float32) / 16
 SOURCES = [(640, 360), (123, 457), (50, 50)]
 # A height logit at which a box in the padding still reaches into the frame.
 TALL = 2
 EVERYTHING = Thresholds(conf=0, iou=1, max_det=MAX_CANDIDATES)
+FAMILIES = {
+    "yolox": {"box_coding": "offsets", "class_activation": "none"},
+    "v5": {"box_coding": "pixels", "class_activation": "none"},
+    "v8": {"box_coding": "distances", "distance_bins": 16, "objectness": False},
+    "v8, decoded": {"box_coding": "pixels", "objectness": False, "class_activation": "none"},
+    "26": {"box_coding": "distances", "objectness": False, "nms_kind": "none"},
+}
 
 
 def describe(classes, *grids, anchors=3, size_coding="exp", centre_gain=1.0, **scoring):
@@ -35,13 +45,20 @@ def describe(classes, *grids, anchors=3, size_coding="exp", centre_gain=1.0, **s
 
 
 def random_heads(description, batch=1, seed=0, dtype=np.float32):
-    """Shaped (batch, anchors, 5 + classes, rows, columns)."""
+    """Shaped (batch, anchors, channels, rows, columns)."""
     random = np.random.default_rng(seed)
+    box = 4 * description.distance_bins
+    # The means and spreads of a box's channels, which make a few boxes inside out.
+    mean, spread = {"pixels": ((80, 64, 30, 30), 18), "distances": (1, 1)}.get(
+        description.box_coding, (0, 0.7)
+    )
+    levels = SHARES if description.class_activation == "none" else LEVELS
     heads = []
     for head in description.heads:
-        shape = (batch, len(head.anchors), 5 + len(description.names), head.rows, head.columns)
-        logits = random.choice(LEVELS, shape)
-        logits[:, :, :4] = random.normal(0, 0.7, logits[:, :, :4].shape)
+        shape = (batch, len(head.anchors), description.anchor_channels, head.rows, head.columns)
+        logits = random.choice(levels, shape)
+        noise = random.normal(0, spread, logits[:, :, :box].shape)
+        logits[:, :, :box] = noise + np.reshape(mean, (-1, 1, 1))
         heads.append(logits.astype(dtype))
     return heads
 
@@ -56,13 +73,13 @@ def run_kernels(description, thresholds, heads):
     batch = len(heads[0])
     with closing(Gpu()) as gpu, gpu.current:
         staging = Staging(gpu, description.input, batch)
-        for slot, size in zip(staging.slots, SOURCES, strict=False):
-            slot.put(random_frame(*size))
+        staging.publish(staging.copy([random_frame(*size) for size in SOURCES[:batch]]))
         arrays = [DeviceArray(gpu.upload(head.tobytes()), head.shape, head.dtype) for head in heads]
         stage = Postprocessor(gpu, Launcher(gpu), staging, description, thresholds, arrays)
         runs = []
         for _ in range(2):
-            stage.enqueue(batch)
+            stage.decode(batch)
+            stage.suppress(batch)
             gpu.stream.synchronize()
             runs.append(stage.read(batch))
     for first, second in zip(*runs, strict=True):
@@ -82,7 +99,7 @@ def check(description, thresholds, heads):
 
 @pytest.fixture
 def small_buffer(monkeypatch, machine):
-    monkeypatch.setattr("yolo_edge.runtime.gpu.stages.CAPACITY", MAX_CANDIDATES)
+    monkeypatch.setattr("yolo_edge.runtime.gpu.stages.capacity_for", lambda _: 2 * MAX_CANDIDATES)
 
 
 def test_the_levels_give_no_near_ties():
@@ -92,14 +109,19 @@ def test_the_levels_give_no_near_ties():
 
 @st.composite
 def cases(draw):
-    classes = draw(st.sampled_from((1, 2, 7, 9, 33)))
+    classes = draw(st.sampled_from((1, 2, 7, 9, 41)))
+    coding = draw(st.sampled_from(get_args(BoxCoding)))
     description = describe(
         classes,
         *draw(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 11)), min_size=1, max_size=3)),
         anchors=draw(st.integers(1, 3)),
         size_coding=draw(st.sampled_from(("exp", "squared"))),
         centre_gain=draw(st.sampled_from((1.0, 1.05, 2.0))),
-        nms_kind=draw(st.sampled_from(("iou", "diou"))),
+        nms_kind=draw(st.sampled_from(("iou", "diou", "none"))),
+        box_coding=coding,
+        distance_bins=draw(st.sampled_from((1, 3, 16))) if coding == "distances" else 1,
+        objectness=draw(st.booleans()),
+        class_activation=draw(st.sampled_from(("sigmoid", "none"))),
     )
     thresholds = Thresholds(
         conf=draw(st.sampled_from((0.25, 0.001, 0.0, 0.6, 0.9, 1.0))),
@@ -139,6 +161,18 @@ def test_every_anchor_of_a_full_size_model_is_a_candidate():
     assert len(check(description, Thresholds(conf=0.001), heads)) > 200
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("spoilt_share", [0, 0.004])
+def test_each_family_of_heads(family, spoilt_share):
+    grids = [(1, 420)] if "pixels" in FAMILIES[family].values() else [(16, 20), (8, 10), (4, 5)]
+    description = describe(12, *grids, anchors=1, **FAMILIES[family])
+    heads, random = random_heads(description, batch=2, dtype=np.float16), np.random.default_rng(2)
+    for head in heads:
+        spoilt = random.random(head.shape) < spoilt_share
+        head[spoilt] = random.choice((np.nan, np.inf, -np.inf), spoilt.sum())
+    assert len(check(description, Thresholds(conf=0.5), heads)) > 100
+
+
 def test_a_thousand_classes():
     description = describe(1000, (3, 5))
     found = check(description, Thresholds(conf=0.5, max_det=1000), random_heads(description))
@@ -150,16 +184,16 @@ def test_a_thousand_classes():
 def test_only_the_best_candidates_reach_nms(request, buffer, tied):
     if buffer == "overflows":
         request.getfixturevalue("small_buffer")
-    description = describe(5, (30, 31))
+    description = describe(8, (30, 31))
     heads = random_heads(description)
     if tied:
         heads[0][:, :, 4:] = 1
     # NMS keeps few of them, so it works through all that it is given.
-    assert 5 < len(check(description, Thresholds(0.001, 0.02, MAX_CANDIDATES), heads)) < 1000
+    assert 5 < len(check(description, Thresholds(0.001, 0.02, MAX_CANDIDATES), heads)) < 2000
 
 
 def test_every_candidate_is_kept(small_buffer):
-    description = describe(100, (3, 29), anchors=1)
+    description = describe(200, (3, 29), anchors=1)
     heads = random_heads(description)
     heads[0][:, :, 3] = TALL
     assert len(check(description, EVERYTHING, heads)) == MAX_CANDIDATES

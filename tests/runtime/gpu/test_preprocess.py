@@ -28,8 +28,7 @@ def kernel_for(spec, max_batch=1):
     from yolo_edge.runtime.gpu.staging import Staging
 
     def run(frames):
-        for slot, frame in zip(staging.slots, frames, strict=False):
-            slot.put(frame)
+        staging.publish(staging.copy(frames))
         stage.enqueue(len(frames))
         result = np.empty(images.shape, np.float32)
         cuda.memcpy_dtoh_async(result, images.address, gpu.stream)
@@ -74,6 +73,7 @@ specs = st.builds(
     width=st.integers(1, 300),
     height=st.integers(1, 40),
     resize=st.sampled_from(("stretch", "letterbox")),
+    align=st.sampled_from(("centre", "top-left")),
     color=st.sampled_from(("rgb", "bgr")),
     scale=st.sampled_from((1 / 255, 1.0)),
     pad=st.integers(0, 255),
@@ -103,6 +103,13 @@ def test_views_of_any_strides():
     image = random_frame(90, 70).planes[0]
     views = (image[::-1, ::-1, ::-1], image[5:61:2, 7:80:3], np.asfortranarray(image))
     check(InputSpec(32, 8), [Frame((view,)) for view in views])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("height", [41, 50, 300])
+def test_only_the_rows_needed_are_taken_from_padded_planes(layout, height):
+    frames = [random_frame(384, height, layout, seed, padding=64) for seed in range(2)]
+    check(InputSpec(40, 10), *([frame] for frame in frames))
 
 
 def test_more_formats_than_are_remembered():

@@ -3,9 +3,10 @@
 import ctypes
 import logging
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -84,17 +85,20 @@ class Gpu:
         """Frees what `pin` gave. No view of the array may be touched afterwards."""
         self._pinned.pop(address).free()
 
-    def median_seconds(self, enqueue: Callable[[], None], runs: int = 21) -> float:
-        """Times work on the stream. The median is blind to the slow first runs."""
-        start, end = cuda.Event(), cuda.Event()
-        milliseconds: list[float] = []
-        for _ in range(runs):
-            start.record(self.stream)
+    def seconds_of(self, steps: Iterable[Callable[[], None]]) -> list[float]:
+        """Puts each step's work on the stream, and gives its time by CUDA events."""
+        steps = list(steps)
+        marks = [cuda.Event() for _ in range(len(steps) + 1)]
+        marks[0].record(self.stream)
+        for enqueue, mark in zip(steps, marks[1:], strict=True):
             enqueue()
-            end.record(self.stream)
-            end.synchronize()
-            milliseconds.append(end.time_since(start))
-        return statistics.median(milliseconds) / 1000
+            mark.record(self.stream)
+        marks[-1].synchronize()
+        return [end.time_since(start) / 1000 for start, end in pairwise(marks)]
+
+    def median_seconds(self, enqueue: Callable[[], None], runs: int = 21) -> float:
+        """The median is blind to the slow first runs."""
+        return statistics.median(self.seconds_of([enqueue] * runs))
 
     def close(self) -> None:
         # pycuda frees an object only where its context is current, so the collector gets none.

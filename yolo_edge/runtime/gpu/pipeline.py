@@ -2,15 +2,18 @@
 
 import logging
 import threading
+import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
-from yolo_edge.runtime.gpu.device import Gpu
+from yolo_edge.runtime.backend import Pending
+from yolo_edge.runtime.gpu.device import Current, Gpu
 from yolo_edge.runtime.gpu.graphs import CaptureError, Enqueue
 from yolo_edge.runtime.gpu.launcher import Launcher
 from yolo_edge.runtime.gpu.network import Network
@@ -20,7 +23,16 @@ from yolo_edge.runtime.gpu.staging import Staging
 log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True)
+class _Batch:
+    size: int
+    bank: int
+    found: list[Detections] | None = None
+
+
 class GpuBackend:
+    """The GPU has one batch at a time. The next is copied to the other bank while that one runs."""
+
     def __init__(
         self, model: OnnxModel, thresholds: Thresholds, open_network: Callable[[Gpu], Network]
     ) -> None:
@@ -31,16 +43,19 @@ class GpuBackend:
         # Also runs if the backend is dropped unclosed, and at exit, when a thread may be using it.
         self._release = weakref.finalize(self, _close_when_idle, gpu, self._busy)
         self._launches: dict[int, Enqueue] = {}
+        self._networks_alone: dict[int, Enqueue] = {}
+        self._running: _Batch | None = None
         self._cut_short = False
         try:
             with gpu.current:
                 network = open_network(gpu)
                 gpu.on_close(self._launches.clear)
+                gpu.on_close(self._networks_alone.clear)
                 launcher = Launcher(gpu)
                 staging = Staging(gpu, description.input, self.max_batch)
                 images = network.tensors[INPUT_NAME]
                 heads = [network.tensors[head.output] for head in description.heads]
-                before = Preprocessor(launcher, staging, description.input, images)
+                self._before = Preprocessor(launcher, staging, description.input, images)
                 self._after = Postprocessor(gpu, launcher, staging, description, thresholds, heads)
                 gpu.stream.synchronize()
         except BaseException:
@@ -48,37 +63,90 @@ class GpuBackend:
             raise
         self.name = network.name
         self._network = network
-        self._slots = staging.slots
-        self._stages = (before.enqueue, network.enqueue, self._after.enqueue)
+        self._staging = staging
 
     def detect(self, frames: Sequence[Frame]) -> list[Detections]:
-        batch = len(frames)
-        if not 1 <= batch <= self.max_batch:
-            raise ValueError(f"Expected 1 to {self.max_batch} frames, but got {batch}.")
-        with self._busy:
-            if not self._release.alive:
-                raise YoloEdgeError("This backend is closed.")
-            with self._gpu.current:
-                self._run(frames)
-            return self._after.read(batch)
+        with self._busy, self._ready_for(len(frames)):
+            return self._finish(self._launch(frames))
+
+    def start(self, frames: Sequence[Frame]) -> Pending:
+        with self._busy, self._ready_for(len(frames)):
+            return partial(self._wait_for, self._launch(frames))
+
+    def stage_seconds(self, frames: Sequence[Frame]) -> dict[str, float]:
+        size = len(frames)
+        with self._busy, self._ready_for(size):
+            self._drain()
+            stages = self._stages(size)
+            if size not in self._networks_alone:
+                recorded = run_and_record(self._gpu, self._network, stages["network"])
+                self._networks_alone[size] = recorded
+            stages["network"] = self._networks_alone[size]
+            began = time.perf_counter()
+            self._staging.publish(self._staging.copy(frames))
+            copy = time.perf_counter() - began
+            self._cut_short = True
+            seconds = self._gpu.seconds_of(stages.values())
+            self._cut_short = False
+        return {"copy": copy} | dict(zip(stages, seconds, strict=True))
 
     def close(self) -> None:
         self._release()
 
-    def _run(self, frames: Sequence[Frame]) -> None:
+    def _ready_for(self, size: int) -> Current:
+        if not 1 <= size <= self.max_batch:
+            raise ValueError(f"Expected 1 to {self.max_batch} frames, but got {size}.")
+        if not self._release.alive:
+            raise YoloEdgeError("This backend is closed.")
+        return self._gpu.current
+
+    def _launch(self, frames: Sequence[Frame]) -> _Batch:
         if self._cut_short:
-            self._after.discard_candidates()
-            self._gpu.stream.synchronize()
+            self._drain()
+        running = self._running
+        batch = _Batch(len(frames), 1 - running.bank if running else 0)
+        copied = self._staging.copy(frames, batch.bank)
+        if running:
+            self._finish(running)
         self._cut_short = True
-        for slot, frame in zip(self._slots, frames, strict=False):
-            slot.put(frame)
-        if launch := self._launches.get(len(frames)):
+        self._staging.publish(copied)
+        if launch := self._launches.get(batch.size):
             launch()
-            self._gpu.stream.synchronize()
         else:
-            plain = partial(_enqueue_all, self._stages, len(frames))
-            self._launches[len(frames)] = run_and_record(self._gpu, self._network, plain)
+            plain = partial(_enqueue_all, self._stages(batch.size).values())
+            self._launches[batch.size] = run_and_record(self._gpu, self._network, plain)
+        self._running = batch
         self._cut_short = False
+        return batch
+
+    def _finish(self, batch: _Batch) -> list[Detections]:
+        if batch.found is None:
+            self._gpu.stream.synchronize()
+            batch.found = self._after.read(batch.size)
+        if batch is self._running:
+            self._running = None
+        return batch.found
+
+    def _wait_for(self, batch: _Batch) -> list[Detections]:
+        if batch.found is not None:
+            return batch.found
+        with self._busy, self._ready_for(batch.size):
+            return self._finish(batch)
+
+    def _drain(self) -> None:
+        """Leaves the GPU idle and clean, wherever an earlier call was interrupted."""
+        if self._running:
+            self._finish(self._running)
+        self._after.discard_candidates()
+        self._gpu.stream.synchronize()
+
+    def _stages(self, size: int) -> dict[str, Enqueue]:
+        return {
+            "preprocess": partial(self._before.enqueue, size),
+            "network": partial(self._network.enqueue, size),
+            "decode": partial(self._after.decode, size),
+            "nms": partial(self._after.suppress, size),
+        }
 
 
 def run_and_record(gpu: Gpu, network: Network, plain: Enqueue) -> Enqueue:
@@ -95,9 +163,9 @@ def run_and_record(gpu: Gpu, network: Network, plain: Enqueue) -> Enqueue:
         return plain
 
 
-def _enqueue_all(stages: Sequence[Callable[[int], None]], batch: int) -> None:
+def _enqueue_all(stages: Iterable[Enqueue]) -> None:
     for enqueue in stages:
-        enqueue(batch)
+        enqueue()
 
 
 def _close_when_idle(gpu: Gpu, busy: threading.Lock) -> None:

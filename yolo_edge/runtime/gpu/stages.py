@@ -1,5 +1,6 @@
 """The work before and after the network, for a batch of frames."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,9 +15,10 @@ from yolo_edge.runtime.gpu.launcher import Launcher
 from yolo_edge.runtime.gpu.network import DeviceArray
 from yolo_edge.runtime.gpu.staging import Staging
 
-# Candidates buffered for a frame, at 8 bytes each. With more, one block decodes the heads again.
-CAPACITY = 16 * MAX_CANDIDATES
 _ANCHORS_PER_BLOCK = 32
+# In the order of the enums in anchor.cuh.
+_BOX_CODINGS = ("anchored", "offsets", "distances", "pixels")
+_ACTIVATIONS = ("sigmoid", "softmax", "none")
 
 
 class Preprocessor:
@@ -54,7 +56,7 @@ class Postprocessor:
     ) -> None:
         self._gpu = gpu
         self._launcher = launcher
-        frames, max_det = len(staging.slots), thresholds.max_det
+        frames, max_det = staging.max_batch, thresholds.max_det
         self._boxes, found_boxes = gpu.pin((frames, max_det, 4), np.float32)
         self._scores, found_scores = gpu.pin((frames, max_det), np.float32)
         self._classes, found_classes = gpu.pin((frames, max_det), np.int32)
@@ -64,39 +66,53 @@ class Postprocessor:
         wanted = np.arange(len(description.names), dtype=np.int32)
         if thresholds.class_ids is not None:
             wanted = wanted[np.isin(wanted, thresholds.class_ids)]
+        anchors = sum(grid.cells for grid in grids)
+        capacity = capacity_for(anchors * len(wanted))
+        floor = raw_floor(description, thresholds.conf)
+        activation = description.class_activation
+        # A softmax, and a product of values that may be over 1, can lift any value over `conf`.
+        unbounded = activation == "softmax" or (activation == "none" and description.objectness)
         self._arguments = structs.DetectArgs(
             grids=gpu.upload(b"".join(map(bytes, grids))),
             wanted_classes=gpu.upload(wanted.tobytes()),
             frames=staging.address,
-            candidates=gpu.allocate(frames * CAPACITY * 8),
+            candidates=gpu.allocate(frames * capacity * 8),
             candidate_counts=gpu.allocate(self._counts.nbytes),
+            shortlists=gpu.allocate(frames * 2 * MAX_CANDIDATES * 8),
             kept_boxes=gpu.allocate(self._boxes.nbytes),
             kept_classes=gpu.allocate(self._classes.nbytes),
             found_boxes=found_boxes,
             found_scores=found_scores,
             found_classes=found_classes,
             found_counts=found_counts,
-            anchor_count=sum(grid.cells for grid in grids),
+            anchor_count=anchors,
             class_count=len(description.names),
             wanted_count=len(wanted),
-            capacity=CAPACITY,
+            capacity=capacity,
             max_candidates=MAX_CANDIDATES,
             max_det=max_det,
-            softmax=description.class_activation == "softmax",
+            box_coding=_BOX_CODINGS.index(description.box_coding),
+            distance_bins=description.distance_bins,
+            objectness=description.objectness,
+            activation=_ACTIVATIONS.index(activation),
             diou=description.nms_kind == "diou",
             conf=thresholds.conf,
-            logit_floor=raw_floor(description, thresholds.conf),
-            iou=thresholds.iou,
+            top_score=math.inf if activation == "none" else 1,
+            objectness_floor=floor,
+            class_floor=-math.inf if unbounded else floor,
+            iou=math.inf if description.nms_kind == "none" else thresholds.iou,
             nms_beta=description.nms_beta,
         )
 
-    def enqueue(self, batch: int) -> None:
+    def decode(self, batch: int) -> None:
         blocks = -(-self._arguments.anchor_count // _ANCHORS_PER_BLOCK)
         self._launcher.launch("decode", (blocks, batch), self._arguments)
+
+    def suppress(self, batch: int) -> None:
         self._launcher.launch("suppress", (batch, 1), self._arguments)
 
     def discard_candidates(self) -> None:
-        """Needed only if `enqueue` was cut short between its launches."""
+        """Needed only if `decode` was not followed by `suppress`."""
         address = self._arguments.candidate_counts
         cuda.memset_d8_async(address, 0, self._counts.nbytes, self._gpu.stream)
 
@@ -112,11 +128,19 @@ class Postprocessor:
         ]
 
 
+def capacity_for(pairs: int) -> int:
+    """How many candidates to buffer, at 8 bytes each, for that many (anchor, class) pairs.
+
+    An eighth of them takes half the memory of FP16 heads. With more, one block scores them again.
+    """
+    return min(pairs, max(16 * MAX_CANDIDATES, pairs // 8))
+
+
 def _grids(description: Description, heads: Sequence[DeviceArray]) -> Iterator[structs.Grid]:
     first_anchor = 0
     for head, logits in zip(description.heads, heads, strict=True):
         cells = head.rows * head.columns
-        values = cells * (5 + len(description.names))
+        values = cells * description.anchor_channels
         for index, (width, height) in enumerate(head.anchors):
             yield structs.Grid(
                 logits=logits.address + index * values * logits.dtype.itemsize,

@@ -1,11 +1,15 @@
 """Frames into pinned memory, where the preprocessing kernel reads them in place."""
 
 import math
+from collections.abc import Callable, Sequence
 from ctypes import sizeof
 from dataclasses import astuple, dataclass
+from functools import partial
 from itertools import accumulate
+from typing import TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from yolo_edge.arrays import Indices, Pixels
 from yolo_edge.boxes import Placement
@@ -18,52 +22,64 @@ from yolo_edge.runtime.gpu.device import Gpu
 _ALIGNMENT = 256
 _COLOUR_ONE = 1 << 10
 _MOST_PLANS = 64
+# Bytes. Picking rows in smaller pieces than this is slower than copying them all.
+_LEAST_PIECE = 64
 # Each plane's channels, as the kernel assumes them.
 _CHANNELS = {"bgr": (3,), "bgrx": (4,), "nv12": (1, 2), "i420": (1, 1, 1)}
 
 
+Copy: TypeAlias = Callable[[Pixels], object]
+
+
 @dataclass(frozen=True)
 class _Plan:
-    """How frames of one format are staged: each plane's place, and its rows if not all are read."""
+    """How frames of one format are staged: what the kernels are told, and each plane's copy."""
 
     info: bytes
-    targets: list[tuple[Pixels, Indices | None]]
+    copies: list[Copy]
 
 
 class Staging:
-    """One slot for each frame of a batch. The kernels find everything through `address`, so a
-    frame of a new size or layout changes no kernel argument, and a recorded graph stays valid."""
+    """A ring of two banks, each with a slot for every frame of a batch.
+
+    The kernels find everything through `address`, so a frame of a new size or layout, or in the
+    other bank, changes no kernel argument, and a recorded graph stays valid.
+    """
 
     def __init__(self, gpu: Gpu, spec: InputSpec, max_batch: int) -> None:
-        infos, self.address = gpu.pin((max_batch, sizeof(structs.FrameInfo)), np.uint8)
-        self.slots = [_Slot(gpu, spec, info.data) for info in infos]
+        self.max_batch = max_batch
+        infos, self.address = gpu.pin((max_batch * sizeof(structs.FrameInfo),), np.uint8)
+        self._infos = infos.data
+        self._banks = [[_Slot(gpu, spec) for _ in range(max_batch)] for _ in range(2)]
+
+    def copy(self, frames: Sequence[Frame], bank: int = 0) -> bytes:
+        """Fills a bank that the GPU is not reading. Gives what to `publish`."""
+        return b"".join(map(_Slot.put, self._banks[bank], frames))
+
+    def publish(self, copied: bytes) -> None:
+        """Points the kernels at the copied frames. The stream must be idle."""
+        self._infos[: len(copied)] = copied
 
 
 class _Slot:
-    def __init__(self, gpu: Gpu, spec: InputSpec, info: memoryview) -> None:
+    def __init__(self, gpu: Gpu, spec: InputSpec) -> None:
         self._gpu = gpu
         self._spec = spec
-        self._info = info
         self._memory, self._address = gpu.pin((_ALIGNMENT,), np.uint8)
         self._plans: dict[object, _Plan] = {}
 
-    def put(self, frame: Frame) -> None:
-        """The stream must be idle."""
+    def put(self, frame: Frame) -> bytes:
         planes = frame.planes
-        shapes = [(plane.shape, plane.flags.c_contiguous) for plane in planes]
+        shapes = [(plane.shape, plane.strides) for plane in planes]
         key = (frame.layout, frame.matrix, frame.full_range, *shapes)
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) == _MOST_PLANS:
                 self._plans.clear()
             plan = self._plans[key] = self._plan(frame)
-        self._info[:] = plan.info
-        for plane, (target, rows) in zip(planes, plan.targets, strict=True):
-            if rows is None:
-                np.copyto(target, plane)
-            else:
-                # The default mode copies through a buffer of its own.
-                plane.take(rows, 0, target, "clip")
+        for plane, copy in zip(planes, plan.copies, strict=True):
+            copy(plane)
+        return plan.info
 
     def _plan(self, frame: Frame) -> _Plan:
         steps = _channels(frame)
@@ -79,15 +95,16 @@ class _Slot:
 
         info = structs.FrameInfo(place=astuple(place), plane_count=len(shapes))
         info.yuv_to_bgr[:] = np.rint(frame.yuv_to_bgr() * _COLOUR_ONE).astype(int).ravel().tolist()
-        targets = []
+        copies = []
         for index, (shape, rows) in enumerate(zip(shapes, chosen, strict=True)):
             height, width = frame.planes[index].shape[:2]
             offset, step = offsets[index], steps[index]
             info.planes[index] = structs.Plane(
                 self._address + offset, width, height, width * step, step, rows is not None
             )
-            targets.append((self._memory[offset:][: math.prod(shape)].reshape(shape), rows))
-        return _Plan(bytes(info), targets)
+            target = self._memory[offset:][: math.prod(shape)].reshape(shape)
+            copies.append(_copier(frame.planes[index], rows, target))
+        return _Plan(bytes(info), copies)
 
     def _reserve(self, size: int) -> None:
         if size > len(self._memory):
@@ -113,10 +130,31 @@ def _channels(frame: Frame) -> tuple[int, ...]:
 def _rows_read(plane: Pixels, height: int) -> Indices | None:
     """The two rows that each output row blends, where copying only those is less work.
 
-    This is `taps_of` in preprocess.cuh. numpy would first copy all of a plane with padded rows.
+    This is `taps_of` in preprocess.cuh.
     """
-    if 2 * height >= len(plane) or not plane.flags.c_contiguous:
+    if 2 * height >= len(plane) or not (plane.flags.c_contiguous or _piece(plane) >= _LEAST_PIECE):
         return None
     odd = np.arange(1, 2 * height, 2, dtype=np.float32)
     centres = (odd * np.float32(len(plane)) - np.float32(height)) / np.float32(2 * height)
     return (centres.astype(np.intp)[:, None] + (0, 1)).ravel()
+
+
+def _piece(plane: Pixels) -> int:
+    """The most bytes that both a row and its padding are made of. 0 if the rows are not plain."""
+    pitch, row = plane.strides[0], plane[0]
+    return math.gcd(pitch, row.size) if row.flags.c_contiguous and pitch >= row.size else 0
+
+
+def _copier(like: Pixels, rows: Indices | None, target: Pixels) -> Copy:
+    """What copies `rows` (None: all) of any plane with the shape and strides of `like`."""
+    if rows is None:
+        return partial(np.copyto, target)
+    # In its default mode, `take` copies through a buffer of its own.
+    if like.flags.c_contiguous:
+        return lambda plane: plane.take(rows, 0, target, "clip")
+    # It would also first copy all of a padded plane, so it gets the same memory as even pieces.
+    piece = _piece(like)
+    apart, across = like.strides[0] // piece, like[0].size // piece
+    shape = ((len(like) - 1) * apart + across, piece)
+    wanted, pieces = (rows[:, None] * apart + np.arange(across)).ravel(), target.reshape(-1, piece)
+    return lambda plane: as_strided(plane, shape, (piece, 1)).take(wanted, 0, pieces, "clip")

@@ -44,10 +44,10 @@ class Grid(Structure):
 
 class DetectArgs(Structure):
     _fields_ = (
-        *_fields(c_void_p, "grids wanted_classes frames candidates candidate_counts"),
+        *_fields(c_void_p, "grids wanted_classes frames candidates candidate_counts shortlists"),
         *_fields(c_void_p, "kept_boxes kept_classes"),
         *_fields(c_void_p, "found_boxes found_scores found_classes found_counts"),
         *_fields(c_int, "anchor_count class_count wanted_count capacity max_candidates max_det"),
-        *_fields(c_int, "softmax diou"),
-        *_fields(c_float, "conf logit_floor iou nms_beta"),
+        *_fields(c_int, "box_coding distance_bins objectness activation diou"),
+        *_fields(c_float, "conf top_score objectness_floor class_floor iou nms_beta"),
     )

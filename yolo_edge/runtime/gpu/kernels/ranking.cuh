@@ -21,6 +21,22 @@ struct RankingScratch {
     unsigned gathered;
 };
 
+// An `each_key` for a list in device memory.
+template <typename Visit>
+__device__ __forceinline__ void each_of(const Key* keys, unsigned count, Visit visit) {
+    for (unsigned first = threadIdx.x; first < count; first += READ_AHEAD * RANKING_THREADS) {
+        Key read[READ_AHEAD];
+#pragma unroll
+        for (int ahead = 0; ahead < READ_AHEAD; ++ahead) {
+            const unsigned at = first + ahead * RANKING_THREADS;
+            read[ahead] = at < count ? keys[at] : 0;
+        }
+#pragma unroll
+        for (int ahead = 0; ahead < READ_AHEAD; ++ahead)
+            if (read[ahead]) visit(read[ahead]);
+    }
+}
+
 __device__ __forceinline__ unsigned running_sum_in_warp(unsigned value) {
 #pragma unroll
     for (unsigned distance = 1; distance < WARP; distance *= 2) {
