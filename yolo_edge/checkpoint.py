@@ -1,6 +1,6 @@
 """A trained model on disk: one safetensors file, which loads without PyTorch and runs no code."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from yolo_edge.darknet.model import DarknetModel
-from yolo_edge.darknet.weights import Weights, tensor_shapes
+from yolo_edge.darknet.weights import Weights, require_finite, tensor_shapes
 from yolo_edge.description import Description, decode, encode
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import write_atomically
@@ -52,19 +52,30 @@ class Checkpoint:
     def load(cls, path: Path) -> "Checkpoint":
         try:
             with safetensors.safe_open(path, "numpy") as file:
-                text = (file.metadata() or {}).get(_METADATA_KEY)
-                if text is None:
+                if (text := (file.metadata() or {}).get(_METADATA_KEY)) is None:
                     raise YoloEdgeError(f"{path} is not a checkpoint that yolo-edge wrote.")
-                tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-        except safetensors.SafetensorError as error:
+                metadata = decode(text, _Metadata, path)
+                model = DarknetModel(metadata.cfg, Weights({}), metadata.description, str(path))
+                slices = {name: file.get_slice(name) for name in file.offset_keys()}
+                stated = {name: (s.get_dtype(), tuple(s.get_shape())) for name, s in slices.items()}
+                _check_fit(model, stated)
+                tensors = {name: file.get_tensor(name) for name in stated}
+        except (safetensors.SafetensorError, TypeError) as error:  # or a type that NumPy lacks
             raise YoloEdgeError(f"{path} is not a checkpoint, or is damaged: {error}.") from error
-        metadata = decode(text, _Metadata, path)
         state = {
             name.removeprefix(_STATE_PREFIX): tensors.pop(name)
-            for name in list(tensors)
+            for name in stated
             if name.startswith(_STATE_PREFIX)
         }
-        model = DarknetModel(metadata.cfg, Weights(tensors), metadata.description, str(path))
-        if {name: value.shape for name, value in tensors.items()} != tensor_shapes(model.graph):
-            raise YoloEdgeError(f"{path} is damaged: its weights do not fit its own cfg.")
+        require_finite(tensors, path)
+        model = replace(model, weights=Weights(tensors))
         return cls(model, tuple(map(Path, metadata.images)), metadata.state, state)
+
+
+def _check_fit(model: DarknetModel, stated: dict[str, tuple[str, tuple[int, ...]]]) -> None:
+    """`stated` is each tensor's type and shape, which are known before it is loaded."""
+    weights = {name: kind for name, kind in stated.items() if not name.startswith(_STATE_PREFIX)}
+    if weights != {name: ("F32", shape) for name, shape in tensor_shapes(model.graph).items()}:
+        raise YoloEdgeError(f"{model.origin} is damaged: its weights do not fit its own cfg.")
+    if len(model.description.names) != model.graph.classes:
+        raise YoloEdgeError(f"{model.origin} is damaged: its class names do not fit its own cfg.")

@@ -1,8 +1,21 @@
 """The errors that a user can act on."""
 
+from pathlib import Path
+
 
 class YoloEdgeError(Exception):
     """A problem with a known cause. The command line prints its message, with no traceback."""
+
+
+class ImageError(YoloEdgeError):
+    """An image cannot be read. `fault` is the same text for every image with that fault."""
+
+    def __init__(self, path: Path, fault: str, detail: str = "") -> None:
+        super().__init__(path, fault, detail)
+        self.path, self.fault, self.detail = path, fault, detail
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.fault}" + (f" ({self.detail})." if self.detail else ".")
 
 
 class GpuError(YoloEdgeError):

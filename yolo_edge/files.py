@@ -1,6 +1,8 @@
 """Where results go, reading users' text files, and writing so that a crash loses nothing."""
 
+import logging
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO, TextIOWrapper
@@ -11,14 +13,22 @@ from uuid import uuid4
 from platformdirs import user_cache_path
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.limits import require_within
+from yolo_edge.limits import MAX_SETTINGS_BYTES, require_within
+
+log = logging.getLogger(__name__)
 
 RUNS = Path("runs")
+# What macOS's zip and Synology's thumbnailer leave among images.
+_STRAY_FOLDERS = ("__MACOSX", "@eaDir")
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("YOLO_EDGE_CACHE") or user_cache_path("yolo-edge"))
 
 
 def cache_folder(kind: str) -> Path:
-    """The folder for one kind of rebuildable file. YOLO_EDGE_CACHE moves the whole cache."""
-    folder = Path(os.environ.get("YOLO_EDGE_CACHE") or user_cache_path("yolo-edge")) / kind
+    """The folder for one kind of rebuildable file, made if need be."""
+    folder = cache_root() / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -29,23 +39,44 @@ def unused_run_folder(name: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
+def walk(folder: Path) -> Iterator[Path]:
+    """Every file that is not hidden, in sorted order. Links to folders are followed once."""
+
+    def warn(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            log.warning("The folder %s is skipped: %s.", error.filename, error.strerror)
+
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=warn, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(n for n in folders if not n.startswith(".") and n not in _STRAY_FOLDERS)
+        base = Path(parent)
+        yield from (base / name for name in sorted(files) if not name.startswith("."))
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
-    """At most `limit` bytes are read, even from a link to a device that never ends."""
     with path.open("rb") as file:
-        # read(limit) would set that much memory aside for every small file.
-        stated = os.fstat(file.fileno()).st_size
-        content = file.read((stated or limit) + 1) if stated <= limit else b""
-    require_within(path, max(stated, len(content)), "bytes", limit)
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            require_within(path, status.st_size, "bytes", limit)
+            return file.read()
+        # A pipe or a device states no size, and may never end.
+        content = file.read(MAX_SETTINGS_BYTES + 1)
+    require_within(path, len(content), "bytes or more", MAX_SETTINGS_BYTES)
     return content
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
     """`limit` is in bytes. Every kind of line ending becomes a newline."""
     content = path.read_bytes() if limit is None else read_bytes(path, limit)
-    try:
-        return TextIOWrapper(BytesIO(content), "utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    # UTF-16 with no byte-order mark would pass for UTF-8, with a NUL after each letter.
+    if b"\0" not in content:
+        with suppress(UnicodeDecodeError):
+            return TextIOWrapper(BytesIO(content), "utf-8-sig").read()
+    raise YoloEdgeError(f"{path} is not UTF-8 text. Save it as UTF-8.")
 
 
 @contextmanager

@@ -4,20 +4,25 @@ from yolo_edge.description import Description
 from yolo_edge.errors import YoloEdgeError
 
 MAX_IMAGE_PIXELS = 178_956_970  # Pillow refuses more.
-MAX_IMAGE_BYTES = 2 << 30
+MAX_IMAGE_BYTES = 1 << 30
 # A cfg, a names file, a data.yaml or a .data file.
 MAX_SETTINGS_BYTES = 1 << 20
 # One image's XML or YOLO text file.
-MAX_LABEL_BYTES = 16 << 20
+MAX_LABEL_BYTES = 4 << 20
+MAX_LIST_BYTES = 1 << 30
+MAX_JSON_BYTES = 8 << 30
 
 MAX_CLASSES = 10_000
 MAX_INPUT_SIDE = 8192
 MAX_HEADS = 16
 MAX_HEAD_ANCHORS = 64
 MAX_LAYERS = 2000
-# These three count float32 values, and one image.
+MAX_LAYER_INPUTS = 64
+MAX_WINDOW = 64  # A layer's size, stride, dilation and padding.
+# These count float32 values, and one image.
 MAX_OUTPUT_BYTES = 1 << 30
 MAX_WEIGHT_BYTES = 2_000_000_000  # An ONNX file ends at 2 GiB.
+MAX_LAYER_BYTES = 4 << 30
 MAX_ACTIVATION_BYTES = 16 << 30
 
 

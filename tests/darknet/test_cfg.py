@@ -66,7 +66,7 @@ def test_nms_kind(options, expected):
         (conv(8, groups=3), "groups=3", "must divide"),
         (conv("many"), "filters=many", "numeric"),
         (conv(-8), "filters=-8", "1 or more"),
-        (conv(8, 99, pad=0), "[convolutional]", "too small"),
+        (conv(8, 59, pad=0), "[convolutional]", "too small"),
         (shortcut(-1, weights_type="per_channel"), "weights_type=per_channel", "not supported"),
         (shortcut(7), "from=7", "before this one"),
         (conv(4, stride=2) + shortcut(0), "from=0", "4x16x16 and 4x32x32"),

@@ -12,7 +12,6 @@ from tests.datasets import sets
 from tests.support import data
 from yolo_edge.cli.main import main
 from yolo_edge.datasets import load_dataset, read_dataset
-from yolo_edge.datasets.classes import match_classes
 from yolo_edge.datasets.dataset import fingerprint
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.images import read_image
@@ -64,14 +63,6 @@ def test_repairs_are_counted_in_the_log(tmp_path, caplog):
 def test_a_link_that_loops_is_walked_once(tmp_path):
     (sets.yolo(tmp_path) / "images/again").symlink_to(tmp_path / "images")
     assert sets.read(tmp_path) == (sets.BOXES, [])
-
-
-def test_classes_match_by_name_with_darknet_spellings():
-    darknet = ["motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor", "yak"]
-    coco = ["TV", "dining table", "potted plant", "couch", "airplane", "motorcycle"]
-    assert match_classes(darknet, coco).tolist() == [5, 4, 3, 2, 1, 0, -1]
-    assert match_classes(["0", "1", "2"], ["cat", "dog"]).tolist() == [0, 1, -1]
-    assert match_classes(["a", "A"], ["A", "b"]).tolist() == [-1, 0]
 
 
 def test_check_lists_every_bad_label_with_its_line():

@@ -20,8 +20,17 @@ from yolo_edge.darknet.layers import (
     Upsample,
     Yolo,
 )
+from yolo_edge.darknet.memory import check_memory
 from yolo_edge.darknet.sections import Section, read_sections
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.limits import (
+    MAX_CLASSES,
+    MAX_HEAD_ANCHORS,
+    MAX_HEADS,
+    MAX_LAYER_INPUTS,
+    MAX_WINDOW,
+    require_input_within,
+)
 
 # Keys that steer Darknet's training or drawing, and never change what a network computes.
 _TRAINING_KEYS = frozenset(
@@ -51,9 +60,11 @@ def parse_cfg(text: str, origin: str = "cfg", size: tuple[int, int] | None = Non
     net = sections[0]
     net.require("channels", 3)
     width, height = size or (net.integer("width"), net.integer("height"))
+    require_input_within(origin, width, height)
     graph = Graph(Shape(3, height, width), net.flag("letter_box"), ())
     for section in sections[1:]:
         graph = Graph(graph.input, graph.letterbox, (*graph.layers, _read_layer(section, graph)))
+    check_memory(graph, origin)
     return graph
 
 
@@ -83,6 +94,8 @@ def _previous(graph: Graph) -> tuple[int, Shape]:
 def _references(section: Section, key: str, graph: Graph) -> tuple[int, ...]:
     here = len(graph.layers)
     indices = tuple(index + here if index < 0 else index for index in section.integers(key))
+    if len(indices) > MAX_LAYER_INPUTS:
+        raise section.error(f"{key} names more than the limit of {MAX_LAYER_INPUTS} layers.", key)
     if not all(0 <= index < here for index in indices):
         raise section.error(f"{key}={section.text(key)} must name layers before this one.", key)
     return indices
@@ -94,7 +107,7 @@ def _activation(section: Section, default: Activation) -> Activation:
 
 
 def _stride(section: Section) -> int:
-    stride = section.integer("stride", 1)
+    stride = section.bounded("stride", 1, MAX_WINDOW)
     section.require("stride_x", stride)
     section.require("stride_y", stride)
     return stride
@@ -116,16 +129,16 @@ def _mismatch(section: Section, key: str, shapes: list[Shape]) -> YoloEdgeError:
 
 def _convolution(section: Section, graph: Graph) -> Layer:
     source, shape = _previous(graph)
-    filters, size = section.integer("filters", 1), section.integer("size", 1)
+    filters, size = section.integer("filters", 1), section.bounded("size", 1, MAX_WINDOW)
     groups, stride = section.integer("groups", 1), _stride(section)
     if shape.channels % groups or filters % groups:
         raise section.error(
             f"groups={groups} must divide both {shape.channels} inputs and {filters} filters.",
             "groups",
         )
-    dilation = section.integer("dilation", 1)
+    dilation = section.bounded("dilation", 1, MAX_WINDOW)
     dilation = dilation if size > 1 else 1
-    padding = section.integer("padding", 0, least=0)
+    padding = section.bounded("padding", 0, MAX_WINDOW, least=0)
     # Darknet dilates the padding too.
     padding = (size // 2 if section.flag("pad") else padding) * dilation
     return Convolution(
@@ -168,7 +181,7 @@ def _route(section: Section, graph: Graph) -> Layer:
 def _maxpool(section: Section, graph: Graph) -> Layer:
     source, shape = _previous(graph)
     stride = _stride(section)
-    size = section.integer("size", stride)
+    size = section.bounded("size", stride, MAX_WINDOW)
     padding = section.integer("padding", size - 1, least=0)
     if padding - padding // 2 >= size:
         raise section.error(f"padding={padding} leaves windows with no pixel in them.", "padding")
@@ -179,7 +192,7 @@ def _maxpool(section: Section, graph: Graph) -> Layer:
 
 def _upsample(section: Section, graph: Graph) -> Layer:
     source, (channels, height, width) = _previous(graph)
-    stride = section.integer("stride", 2)
+    stride = section.bounded("stride", 2, MAX_WINDOW)
     return Upsample((source,), Shape(channels, height * stride, width * stride), stride)
 
 
@@ -215,13 +228,19 @@ def _softmax(section: Section, graph: Graph) -> Layer:
     return Softmax((source,), Shape(channels * height * width, 1, 1))
 
 
+def anchor_mask(section: Section) -> tuple[int, list[int]]:
+    """How many anchors a [yolo] section lists, and which of them its head uses."""
+    count = section.bounded("num", 1, MAX_HEADS * MAX_HEAD_ANCHORS)
+    return count, section.integers("mask", ",".join(map(str, range(count))))
+
+
 def _yolo(section: Section, graph: Graph) -> Layer:
     source, shape = _previous(graph)
-    classes, count = section.integer("classes", 20), section.integer("num", 1)
+    classes = section.bounded("classes", 20, MAX_CLASSES)
+    count, mask = anchor_mask(section)
     sides = section.numbers("anchors")
     if len(sides) < 2 * count or min(sides) <= 0:
         raise section.error(f"num={count} needs {2 * count} positive anchor sides.", "anchors")
-    mask = section.integers("mask", ",".join(map(str, range(count))))
     if not all(0 <= index < count for index in mask):
         raise section.error(f"mask must pick from the num={count} anchors.", "mask")
     if shape.channels != len(mask) * (5 + classes):

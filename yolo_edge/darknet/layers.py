@@ -111,6 +111,11 @@ class Graph:
         heads = tuple(i for i, layer in enumerate(self.layers) if isinstance(layer, Yolo))
         return heads or (len(self.layers) - 1,)
 
+    @property
+    def classes(self) -> int:
+        last = self.layers[self.outputs[-1]]
+        return last.classes if isinstance(last, Yolo) else last.shape.channels
+
     def is_squashed_head(self, index: int) -> bool:
         """Whether this layer's sigmoid belongs to a new_coords head.
 

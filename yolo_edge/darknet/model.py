@@ -81,11 +81,9 @@ def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = No
         text = read_text(cfg, MAX_SETTINGS_BYTES)
     text = known.as_trained(text) if known else text
     graph = parse_cfg(text, origin)
-    last = graph.layers[graph.outputs[-1]]
-    classes = last.classes if isinstance(last, Yolo) else last.shape.channels
     tensors = read_weights(weights, graph)
     names = names or own_names_file(beside)
-    listed = COCO_NAMES if known and not names else class_names(names, beside, classes)
+    listed = COCO_NAMES if known and not names else class_names(names, beside, graph.classes)
     model = DarknetModel(text, tensors, describe(graph, listed), origin)
     return model.with_input(None, known.resize) if known and not graph.letterbox else model
 

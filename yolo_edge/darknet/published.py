@@ -11,6 +11,7 @@ from pathlib import Path
 from yolo_edge.description import Resize
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import cache_folder
+from yolo_edge.limits import MAX_WEIGHT_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +92,8 @@ PUBLISHED = {model.name: model for model in _MODELS}
 
 
 def recognise(weights: Path) -> Published | None:
+    if weights.stat().st_size > MAX_WEIGHT_BYTES:
+        return None
     digest = _sha256(weights)
     return next((model for model in PUBLISHED.values() if model.weights_sha256 == digest), None)
 
@@ -127,4 +130,8 @@ def _fetch_file(address: str, file: str, sha256: str) -> Path:
 
 
 def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

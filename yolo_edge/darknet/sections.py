@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.limits import MAX_LAYERS, MAX_SETTINGS_BYTES, require_within
 
 Choice = TypeVar("Choice", bound=str)
 
@@ -69,6 +70,11 @@ class Section:
             raise self.error(f"{key}={self.text(key)} must be one number, {least} or more.", key)
         return numbers[0]
 
+    def bounded(self, key: str, default: int, limit: int, least: int = 1) -> int:
+        if (number := self.integer(key, default, least)) > limit:
+            raise self.error(f"{key}={number:g} is over the limit of {limit:,}.", key)
+        return number
+
     def flag(self, key: str) -> bool:
         return self.integer(key, 0, least=0) != 0
 
@@ -83,8 +89,9 @@ class Section:
 
 def read_sections(text: str, origin: str) -> list[Section]:
     """As in Darknet, white space means nothing and the first of two equal keys wins."""
+    require_within(origin, len(text), "characters of cfg", MAX_SETTINGS_BYTES)
     sections: list[Section] = []
-    for number, written in enumerate(text.splitlines(), 1):
+    for number, written in enumerate(re.split(r"\r\n?|\n", text), 1):
         line = re.sub(r"\s+|[#;].*", "", written)
         if not line:
             continue
@@ -98,4 +105,5 @@ def read_sections(text: str, origin: str) -> list[Section]:
             raise YoloEdgeError(
                 f"{origin}, line {number}: expected {expected}, but found {written.strip()!r:.60}."
             )
+    require_within(origin, len(sections) - 1, "layers", MAX_LAYERS)
     return sections

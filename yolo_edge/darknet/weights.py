@@ -15,6 +15,12 @@ _VERSION = struct.Struct("<3i")
 _FLOAT = np.dtype("<f4")
 # Version 0.2.5, and no images seen.
 NEW_HEADER = _VERSION.pack(0, 2, 5) + bytes(8)
+# What is often saved under a weights file's name, by a mark in its first bytes.
+_IMPOSTORS = {
+    b"version https": " It is a Git LFS pointer: run `git lfs pull`.",
+    b"PK\x03\x04": " It is a zip archive or a PyTorch file: unpack it, or export it to ONNX.",
+    b"<": " It looks like a web page: download it again.",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,20 @@ def tensor_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def weight_bytes(graph: Graph) -> int:
+    return _FLOAT.itemsize * sum(map(math.prod, tensor_shapes(graph).values()))
+
+
+def require_finite(tensors: dict[str, Floats], path: Path) -> None:
+    """A network with a NaN in it runs, and finds nothing."""
+    for name, values in tensors.items():
+        if not np.isfinite(values).all():
+            raise YoloEdgeError(
+                f"{path} holds NaN or infinity in layer {name.partition('.')[0]}. It is damaged, "
+                "or its training diverged: use an earlier copy."
+            )
+
+
 def read_weights(path: Path, graph: Graph, *, partial: bool = False) -> Weights:
     """With `partial`, the file may stop after any whole layer, as a backbone's does."""
     header = _read_header(path)
@@ -61,6 +81,7 @@ def read_weights(path: Path, graph: Graph, *, partial: bool = False) -> Weights:
         if len(values):
             tensors[name] = values[: math.prod(shape)].reshape(shape)
             values = values[math.prod(shape) :]
+    require_finite(tensors, path)
     return Weights(tensors, header)
 
 
@@ -69,7 +90,7 @@ def _read_header(path: Path) -> bytes:
         start = file.read(len(NEW_HEADER))
     major, minor, _ = _VERSION.unpack_from(start.ljust(_VERSION.size, b"\xff"))
     if not (0 <= major < 1000 and 0 <= minor < 1000):
-        hint = " It looks like a web page: download it again." if b"<" in start[:8] else ""
+        hint = next((hint for mark, hint in _IMPOSTORS.items() if mark in start), "")
         raise YoloEdgeError(f"{path} is not a Darknet weights file.{hint}")
     # The count of images seen grew from 32 to 64 bits in version 0.2.
     return start[: _VERSION.size + (8 if major * 10 + minor >= 2 else 4)]

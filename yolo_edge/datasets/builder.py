@@ -2,21 +2,22 @@
 
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
 
-from yolo_edge.datasets.dataset import MAX_CLASSES, UNSPLIT, Dataset, Sample
+from yolo_edge.datasets.dataset import UNSPLIT, Dataset, Sample
+from yolo_edge.datasets.locating import StemIndex, as_posix, image_index
 from yolo_edge.datasets.problems import Outcome, Place, Problem
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.errors import ImageError, YoloEdgeError
+from yolo_edge.images import UNREAD_FORMAT, Picture, is_unread_image, read_header
+from yolo_edge.limits import MAX_CLASSES, require_within
 
 Box = tuple[float, float, float, float]
-_TAGS = ExifTags.Base
 _ROUNDING = 0.01  # pixels
 
 
@@ -28,15 +29,6 @@ class Label(NamedTuple):
     difficult: bool = False
 
 
-class Picture(NamedTuple):
-    """An image's upright size, and the EXIF orientation that makes it so."""
-
-    path: Path
-    width: int
-    height: int
-    orientation: int
-
-
 @dataclass
 class Builder:
     path: Path
@@ -46,26 +38,35 @@ class Builder:
     def note(self, place: Place, outcome: Outcome, kind: str, detail: object = "") -> None:
         self.problems.append(Problem(place, outcome, kind, f"{detail!s:.100}"))
 
+    def note_unread(self, image: Path) -> None:
+        self.problems.append(Problem.of(ImageError(image, UNREAD_FORMAT)))
+
+    def note_unreadable(self, labels: Path, error: YoloEdgeError) -> None:
+        cause = str(error).removeprefix(f"{labels} ")
+        self.note(Place(labels), "error", "the labels cannot be read", f"it {cause}")
+
+    def note_missing(self, place: Place, written: str, stem: str) -> None:
+        """For labels whose image is absent, or is there in a format that is not read."""
+        if unread := self._unread.closest(stem, (*place.file.parts, *as_posix(written).parts)):
+            self.note_unread(unread)
+        else:
+            self.note(place, "skipped", "the image is not found", written)
+
+    @cached_property
+    def _unread(self) -> StemIndex:
+        return image_index(self.root, is_unread_image)
+
+    @property
+    def root(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
     def open(self, image: Path) -> Picture | None:
         """Reads only the header. An image that cannot be read is noted."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                with Image.open(image) as opened:
-                    # The base class's method, because a PNG's own would decode every pixel.
-                    exif = Image.Image.getexif(opened)
-                    orientation, (width, height) = exif.get(_TAGS.Orientation), opened.size
-                    if opened.format == "TIFF":  # Pillow has already turned this one's size.
-                        width, height = exif[_TAGS.ImageWidth], exif[_TAGS.ImageLength]
-        except Image.DecompressionBombError as error:
-            self.note(Place(image), "skipped", "the image is too large", error)
-        except (OSError, ValueError, SyntaxError):
-            self.note(Place(image), "skipped", "the image is damaged, or is not an image")
-        else:
-            if orientation in (5, 6, 7, 8):
-                return Picture(image, height, width, orientation)
-            return Picture(image, width, height, 1)
-        return None
+            return read_header(image)
+        except ImageError as error:
+            self.problems.append(Problem.of(error))
+            return None
 
     def fit(
         self, labels: list[Label], stated: tuple[float, float], picture: Picture, place: Place
@@ -75,7 +76,7 @@ class Builder:
         if stated == size:
             return labels
         detail = f"{stated[0]:g} x {stated[1]:g}, but the image is {size[0]} x {size[1]}"
-        if stated == size[::-1] and picture.orientation != 1:
+        if stated == size[::-1] and picture.orientation > 4:
             self.note(place, "repaired", "labels ignore the EXIF rotation, and were turned", detail)
             return [label._replace(box=_upright(label.box, picture)) for label in labels]
         if min(stated) > 0 and _overflow(labels, size) and not _overflow(labels, stated):
@@ -113,10 +114,7 @@ class Builder:
         if not self.splits:
             cause = f" {self.problems[0]}." if self.problems else ""
             raise YoloEdgeError(f"{self.path} gives no usable image.{cause}")
-        if len(names) > MAX_CLASSES:
-            raise YoloEdgeError(
-                f"{self.path} has {len(names):,} classes, and the limit is {MAX_CLASSES:,}."
-            )
+        require_within(self.path, len(names), "classes", MAX_CLASSES)
         if len(self.splits) > 1 and (loose := self.splits.pop(UNSPLIT, None)):
             placed = {image for part in self.splits.values() for image in part}
             for image in sorted(loose.keys() - placed):

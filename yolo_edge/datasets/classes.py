@@ -1,11 +1,15 @@
 """Matching a model's classes to a data set's."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from yolo_edge.arrays import Indices
+from yolo_edge.errors import YoloEdgeError
+
+log = logging.getLogger(__name__)
 
 # Darknet's and VOC's spellings, and COCO's.
 _SYNONYMS = {
@@ -17,21 +21,51 @@ _SYNONYMS = {
 
 
 def match_classes(names: Sequence[str], known: Sequence[str]) -> Indices:
-    """For each of `names`, its index in `known`, or -1.
+    """For each of a model's `names`, its index among a data set's `known` names, or -1.
 
-    Case, spaces, hyphens and underscores do not count. Where one side has only numbers for
-    names and the other does not, classes match by position.
+    Case, spaces, hyphens and underscores do not count. Where one side has only its classes'
+    numbers for names, they match by position, which takes as many classes on both sides.
     """
-    if list(names) == list(known) or numbered(names) != numbered(known):
-        positions = np.arange(len(names))
-        return np.where(positions < len(known), positions, -1)
+    if list(names) == list(known):
+        return np.arange(len(names))
+    nested = set(names) <= set(known) or set(known) <= set(names)
+    if numbered(names) != numbered(known) and not nested:
+        return _by_position(names, known)
     exact = {name: index for index, name in enumerate(known)}
     loose = {_plain(name): exact[name] for name in sorted(exact.keys() - set(names))}
     return np.array([exact.get(name, loose.get(_plain(name), -1)) for name in names], np.intp)
 
 
 def numbered(names: Sequence[str]) -> bool:
-    return all(name == str(index) for index, name in enumerate(names))
+    """Whether the names are just 0, 1, 2 and so on, in any order."""
+    return set(names) == set(map(str, range(len(names))))
+
+
+def _by_position(names: Sequence[str], known: Sequence[str]) -> Indices:
+    if numbered(names):
+        side, fix = "model", "Give its names with --names."
+    else:
+        side, fix = "data set", "List its names in a classes.txt or a data.yaml."
+    if len(names) != len(known):
+        raise YoloEdgeError(
+            f"The model has {len(names)} classes and the data set has {len(known)}. The {side} "
+            f"has only numbers for them, so nothing tells which are the same. {fix}"
+        )
+    matches = np.empty(len(names), np.intp)
+    matches[_in_order(names)] = _in_order(known)
+    pairs = (f"{name} = {known[at]}" for name, at in zip(names[:5], matches[:5], strict=True))
+    log.warning(
+        "The %s has only numbers for its classes, so they match by position: %s%s. %s",
+        *(side, ", ".join(pairs), " and so on" if names[5:] else "", fix),
+    )
+    return matches
+
+
+def _in_order(names: Sequence[str]) -> list[int]:
+    """Numbers go by their value, since a VOC set sorts its names as text: 1, 10, 2."""
+    if all(name.isdecimal() for name in names):
+        return sorted(range(len(names)), key=lambda index: names[index].zfill(20))
+    return list(range(len(names)))
 
 
 def _plain(name: str) -> str:

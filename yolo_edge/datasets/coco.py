@@ -11,8 +11,9 @@ from yolo_edge.datasets.dataset import Dataset, split_in
 from yolo_edge.datasets.locating import IMAGE_FOLDERS, as_posix, image_index, locate
 from yolo_edge.datasets.problems import Place
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_text
-from yolo_edge.images import is_image
+from yolo_edge.files import read_bytes, read_text
+from yolo_edge.images import UNREAD_FORMAT, is_image, is_unread_image
+from yolo_edge.limits import MAX_JSON_BYTES
 
 Id = int | float | str
 
@@ -34,8 +35,12 @@ class _Annotation(msgspec.Struct, gc=False):
 
 class _Category(msgspec.Struct):
     id: Id
-    name: str
-    supercategory: str | None = None
+    name: str | int
+    supercategory: str | int | None = None
+
+    @property
+    def label(self) -> str:
+        return str(self.name).strip()
 
 
 class _File(msgspec.Struct):
@@ -48,7 +53,7 @@ def is_coco(file: Path) -> bool:
     """Tells annotations from other JSON, such as a run's settings or COCO's captions."""
     if file.name.startswith(("captions_", "person_keypoints_", "stuff_", "panoptic_")):
         return False
-    content = file.read_bytes()
+    content = read_bytes(file, MAX_JSON_BYTES).replace(b"\0", b"")  # UTF-16 gets its own error
     return b'"images"' in content and b'"annotations"' in content
 
 
@@ -64,7 +69,7 @@ def read_coco(path: Path, files: Sequence[Path]) -> Dataset:
 
 def _parse(file: Path) -> _File:
     try:
-        return msgspec.json.decode(read_text(file), type=_File, strict=False)
+        return msgspec.json.decode(read_text(file, MAX_JSON_BYTES), type=_File, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise YoloEdgeError(f"{file} is not valid COCO JSON: {error}.") from error
 
@@ -76,14 +81,15 @@ def _key(identifier: Id) -> str:
 
 def _class_names(files: list[_File]) -> list[str]:
     """In the order of their ids, without the unused parent category that Roboflow adds."""
-    names: dict[str, None] = {}
+    ids: dict[str, str] = {}
     for content in files:
         used = {_key(annotation.category_id) for annotation in content.annotations}
         parents = {c.supercategory for c in content.categories if c.supercategory != c.name}
-        for category in sorted(content.categories, key=lambda c: _key(c.id).zfill(20)):
+        for category in content.categories:
             if _key(category.id) in used or category.name not in parents:
-                names[category.name.strip()] = None
-    return list(names)
+                ids.setdefault(category.label, _key(category.id).zfill(20))
+    # Over all the files at once, as one split may lack a category.
+    return sorted(ids, key=ids.__getitem__)
 
 
 def _read_split(builder: Builder, file: Path, split: str, content: _File, names: list[str]) -> None:
@@ -93,7 +99,7 @@ def _read_split(builder: Builder, file: Path, split: str, content: _File, names:
     own = (file.stem.removeprefix("instances_"), split, split.replace("val", "valid"))
     bases = [*(folder / name for name in own for folder in folders), *folders]
     bases = [base for base in dict.fromkeys(bases) if base.is_dir()]
-    index = image_index(builder.path if builder.path.is_dir() else file.parent)
+    index = image_index(builder.root)
 
     def find(written: str) -> Path | None:
         name = as_posix(written)
@@ -103,22 +109,39 @@ def _read_split(builder: Builder, file: Path, split: str, content: _File, names:
 
     found = [(image, find(image.file_name)) for image in content.images]
     if found and not any(path for _, path in found):
-        builder.note(Place(file), "skipped", "none of its images is found", found[0][0].file_name)
+        first = found[0][0].file_name
+        cause = f"{first} {UNREAD_FORMAT}" if is_unread_image(Path(first)) else first
+        builder.note(Place(file), "skipped", "none of its images is found", cause)
         return
     for image, path in found:
         place = Place(file, f"image {image.id}")
         if path is None:
-            builder.note(place, "skipped", "the image is not found", image.file_name)
+            builder.note_missing(place, image.file_name, as_posix(image.file_name).stem)
         elif picture := builder.open(path):
             stated = (image.width or picture.width, image.height or picture.height)
             builder.add(split, picture, builder.fit(labels[_key(image.id)], stated, picture, place))
 
 
+def _classes(builder: Builder, file: Path, content: _File, names: list[str]) -> dict[str, int]:
+    """For each category's id, its place in `names`."""
+    class_of = {name: index for index, name in enumerate(names)}
+    classes: dict[str, int] = {}
+    ids: dict[str, str] = {}
+    for category in (c for c in content.categories if c.label in class_of):
+        key, name = _key(category.id), category.label
+        place = Place(file, f"category {category.id}")
+        if classes.setdefault(key, class_of[name]) != class_of[name]:
+            builder.note(place, "error", "two categories share this id")
+        # Roboflow's parent may have the name of one of its children.
+        elif name != category.supercategory and ids.setdefault(name, key) != key:
+            builder.note(place, "repaired", "categories of one name became one", name)
+    return classes
+
+
 def _labels(
     builder: Builder, file: Path, content: _File, names: list[str]
 ) -> dict[str, list[Label]]:
-    class_of = {name: index for index, name in enumerate(names)}
-    classes = {_key(c.id): class_of.get(c.name.strip()) for c in content.categories}
+    classes = _classes(builder, file, content, names)
     images: set[str] = set()
     for image in content.images:
         if _key(image.id) in images:

@@ -17,7 +17,6 @@ from yolo_edge.errors import YoloEdgeError
 Item = TypeVar("Item")
 
 UNSPLIT = "all"
-MAX_CLASSES = 10_000
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 5000
 _SPLIT_WORDS = {
@@ -64,7 +63,7 @@ class Dataset:
 
     def split(self, name: str) -> list[Sample]:
         """One of the set's splits, or "all". Without a val split, a fixed share of train is it."""
-        name = _SPLIT_WORDS.get(name, name)
+        name = name if name in self.splits else _SPLIT_WORDS.get(name, name)
         if name == UNSPLIT:
             return list({s.image: s for part in self.splits.values() for s in part}.values())
         if name in ("train", "val") and "val" not in self.splits:

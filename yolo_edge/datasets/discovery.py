@@ -1,11 +1,11 @@
 """From one path to a data set, whatever its format."""
 
 import os
+from itertools import groupby
 from pathlib import Path
 
 from yolo_edge.datasets.coco import is_coco, read_coco
 from yolo_edge.datasets.dataset import Dataset
-from yolo_edge.datasets.locating import walk
 from yolo_edge.datasets.manifests import (
     is_data_yaml,
     read_bare,
@@ -15,6 +15,7 @@ from yolo_edge.datasets.manifests import (
 from yolo_edge.datasets.problems import report
 from yolo_edge.datasets.voc import is_voc, read_voc
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import walk
 
 _YAML = (".yaml", ".yml")
 _EXPECTED = (
@@ -55,16 +56,16 @@ def _read_folder(root: Path) -> Dataset:
 
     def near_top(*suffixes: str) -> list[Path]:
         found = (file for suffix in suffixes for file in files.get(suffix, ()))
-        return [file for file in found if len(file.relative_to(root).parts) <= 3]
+        return [file for file in found if len(file.parts) - len(root.parts) <= 3]
 
     manifests = [*filter(is_data_yaml, near_top(*_YAML)), *near_top(".data")]
     if len(own := [file for file in manifests if file.parent == root]) == 1:
         return read_dataset(own[0])
     coco = list(filter(is_coco, near_top(".json")))
     xml = files.get(".xml", [])
-    voc = list(filter(is_voc, xml))
     # A damaged file among good ones is to be reported, not passed over.
-    voc_folders = {file.parent for file in voc}
+    by_folder = groupby(xml, lambda file: file.parent)
+    voc_folders = {folder for folder, own in by_folder if any(map(is_voc, own))}
     voc = [file for file in xml if file.parent in voc_folders]
     voc_roots = sorted({f.parent for f in voc_folders if (f.parent / "ImageSets").is_dir()})
     choices = [*manifests, *coco[:1], *(voc_roots or [file.parent for file in voc[:1]])]

@@ -2,25 +2,15 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from yolo_edge.files import walk
 from yolo_edge.images import is_image
 
 IMAGE_FOLDERS = ("images", "JPEGImages")
-
-
-def walk(folder: Path) -> Iterator[Path]:
-    """Every file that is not hidden, in sorted order. Links to folders are followed once."""
-    seen = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(n for n in folders if not n.startswith(".") and n != "__MACOSX")
-        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+_LONGEST_PATH = 4096
 
 
 def as_posix(written: str) -> PurePosixPath:
@@ -29,10 +19,15 @@ def as_posix(written: str) -> PurePosixPath:
 
 def locate(written: str, bases: Sequence[Path]) -> Path | None:
     """The longest tail of a written path that exists under one of `bases`."""
-    parts = as_posix(written).parts
-    tails = (base.joinpath(*parts[start:]) for start in range(len(parts)) for base in bases)
-    # Unlike Path.exists, this gives False for a name that is too long or holds a NUL.
-    return next((Path(os.path.normpath(p)) for p in tails if os.path.exists(p)), None)  # noqa: PTH110
+    parts = as_posix(written[-_LONGEST_PATH:]).parts
+    for start in range(len(parts)):
+        for base in bases:
+            # Strings are several times faster than Paths, and this runs for every image.
+            candidate = os.path.join(base, *parts[start:])  # noqa: PTH118
+            # Unlike Path.exists, this gives False for a name that is too long or holds a NUL.
+            if os.path.exists(candidate):  # noqa: PTH110
+                return Path(os.path.normpath(candidate))
+    return None
 
 
 def stem_key(stem: str) -> str:
@@ -45,6 +40,7 @@ class StemIndex:
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._unread = files
+        self._by_part: dict[str, dict[str, list[Path]]] = {}
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
@@ -55,20 +51,36 @@ class StemIndex:
 
     def closest(self, stem: str, hints: Iterable[str]) -> Path | None:
         """Of the files so named, the one whose path has the most of `hints` among its parts."""
-        wanted = set(hints)
-        named = self._files.get(stem_key(stem), [])
-        ranks = [len(wanted.intersection(file.parts)) for file in named]
-        if not ranks or ranks.count(max(ranks)) > 1:
-            return None
-        return named[ranks.index(max(ranks))]
+        named = self._files.get(key := stem_key(stem), [])
+        if len(named) < 2:
+            return next(iter(named), None)
+        # Each of a thousand videos may have a frame 0001, so not every namesake is ranked.
+        by_part = self._namesakes_by_part(key)
+        wanted = {hint for hint in hints if 0 < len(by_part.get(hint, ())) < len(named)}
+        ranks: dict[Path, int] = {}
+        for tried, hint in enumerate(sorted(wanted, key=lambda part: len(by_part[part])), 1):
+            ranks |= {file: len(wanted.intersection(file.parts)) for file in by_part[hint]}
+            if max(ranks.values()) > len(wanted) - tried:
+                break  # The rest have too few hints left to draw level.
+        most = max(ranks.values(), default=0)
+        best = [file for file, rank in ranks.items() if rank == most]
+        return best[0] if len(best) == 1 else None
+
+    def _namesakes_by_part(self, key: str) -> dict[str, list[Path]]:
+        if key not in self._by_part:
+            by_part = self._by_part[key] = {}
+            for file in self._files[key]:
+                for part in set(file.parts):
+                    by_part.setdefault(part, []).append(file)
+        return self._by_part[key]
 
 
-def image_index(root: Path) -> StemIndex:
+def image_index(root: Path, wanted: Callable[[Path], bool] = is_image) -> StemIndex:
     """The images under `root` or, if it holds only labels, in an images folder beside it."""
 
     def images() -> Iterator[Path]:
         for folder in (root, *(root.parent / name for name in IMAGE_FOLDERS)):
-            if found := list(filter(is_image, walk(folder))):
+            if found := list(filter(wanted, walk(folder))):
                 yield from found
                 return
 

@@ -1,5 +1,6 @@
 """The files that name a YOLO text set's splits and classes: data.yaml and Darknet's .data."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,16 +8,20 @@ import msgspec
 import yaml
 
 from yolo_edge.datasets.dataset import UNSPLIT, Dataset, split_in
-from yolo_edge.datasets.locating import as_posix, locate, walk
+from yolo_edge.datasets.locating import as_posix, locate
 from yolo_edge.datasets.problems import Place, Problem
 from yolo_edge.datasets.text import lines_of
 from yolo_edge.datasets.yolo import read_yolo
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_text
-from yolo_edge.images import is_image
+from yolo_edge.files import read_text, walk
+from yolo_edge.images import is_image, is_unread_image
+from yolo_edge.limits import MAX_SETTINGS_BYTES, require_within
 from yolo_edge.names import read_names
 
-MAX_YAML_BYTES = 1 << 20
+# At a line's start, or after a byte-order mark.
+_CLASSES_KEY = re.compile(rb"""(?m)^[\x80-\xff]{0,3}["']?(names|nc)["' \t]*:""")
+_YAML_NULLS = ("", "~", "null")
+_NAMES_FILES = ("classes.txt", "classes.txt.txt")  # Explorer hides the suffix that is there.
 
 
 class _Yaml(msgspec.Struct):
@@ -31,8 +36,9 @@ class _Yaml(msgspec.Struct):
 
 
 def is_data_yaml(file: Path) -> bool:
-    keys = {line.partition(b":")[0].strip() for line in file.read_bytes().splitlines()}
-    return b"names" in keys or b"nc" in keys or file.stem == "data"
+    with file.open("rb") as opened:
+        start = opened.read(MAX_SETTINGS_BYTES).replace(b"\0", b"").replace(b"\r", b"\n")
+    return file.stem.lower() == "data" or bool(_CLASSES_KEY.search(start))
 
 
 def read_data_yaml(file: Path) -> Dataset:
@@ -56,13 +62,15 @@ def read_data_yaml(file: Path) -> Dataset:
     entries = {
         split: [value] if isinstance(value, str) else value
         for split, value in written.items()
-        if value not in ("", "~", "null")
+        if value
     }
     return _read_entries(file, entries, bases, names and [name.strip() for name in names])
 
 
 def read_darknet_data(file: Path) -> Dataset:
-    pairs = (line.partition("#")[0].partition("=") for _, line in lines_of(file))
+    pairs = (
+        line.partition("#")[0].partition("=") for _, line in lines_of(file, MAX_SETTINGS_BYTES)
+    )
     values = {key.strip(): value.strip() for key, _, value in reversed(list(pairs))}
     bases = [file.parent, file.parent.parent]
     names = None
@@ -74,25 +82,25 @@ def read_darknet_data(file: Path) -> Dataset:
             raise YoloEdgeError(
                 f"{file} says classes = {values['classes']}, but {names_file} lists {len(names)}."
             )
-    entries = {
-        split_in(key): [values[key]] for key in ("train", "valid", "test") if values.get(key)
-    }
+    keys = ("train", "val", "valid", "test")
+    entries = {split_in(key): [values[key]] for key in keys if values.get(key)}
     return _read_entries(file, entries, bases, names)
 
 
 def read_bare(path: Path) -> Dataset:
     """A list of images, or a folder with no manifest, whose subfolders may name splits."""
-    root = path if path.is_dir() else path.parent
+    files = list(walk(path if path.is_dir() else path.parent))
     sources: dict[str, list[Path]] = {}
     if path.is_dir():
-        for image in filter(is_image, walk(path)):
-            sources.setdefault(split_in(*image.parent.relative_to(path).parts), []).append(image)
+        for file in files:
+            if is_image(file) or is_unread_image(file):
+                sources.setdefault(split_in(*file.parts[len(path.parts) : -1]), []).append(file)
     else:
         sources[UNSPLIT] = [path]
     names = {
         read_names(file): file
-        for file in walk(root)
-        if file.name.lower() == "classes.txt" or file.suffix in (".names", ".labels")
+        for file in files
+        if file.suffix.lower() in (".names", ".labels") or file.name.lower() in _NAMES_FILES
     }
     if len(names) > 1:
         listed = " and ".join(map(str, names.values()))
@@ -101,14 +109,20 @@ def read_bare(path: Path) -> Dataset:
 
 
 def _parse_yaml(file: Path) -> _Yaml:
-    if file.stat().st_size > MAX_YAML_BYTES:
-        raise YoloEdgeError(f"{file} is over the limit of {MAX_YAML_BYTES:,} bytes for data.yaml.")
     try:
         # This loader builds only text, lists and maps, so a class named `no` or `007` stays so.
-        content = yaml.load(read_text(file), yaml.BaseLoader)
-        return msgspec.convert(content, _Yaml, strict=False)
+        content = yaml.load(read_text(file, MAX_SETTINGS_BYTES), yaml.BaseLoader)
+        if isinstance(content, dict):
+            content = {key: value for key, value in content.items() if value not in _YAML_NULLS}
+        manifest = msgspec.convert(content, _Yaml, strict=False)
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         raise YoloEdgeError(f"{file} is not a valid data.yaml: {error}") from error
+    # An alias costs a few bytes, however long the text that it repeats.
+    fields = (manifest.names, manifest.train, manifest.val, manifest.valid, manifest.test)
+    lists = (f.values() if isinstance(f, dict) else f for f in fields if isinstance(f, list | dict))
+    expanded = sum(len(text) for texts in lists for text in texts)
+    require_within(file, expanded, "characters with its aliases expanded", MAX_SETTINGS_BYTES)
+    return manifest
 
 
 def _read_entries(

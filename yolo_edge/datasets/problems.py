@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.errors import ImageError, YoloEdgeError
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Place(NamedTuple):
         return f"{self.file}, {self.within}" if self.within else str(self.file)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Problem:
     """`kind` is the same text for every problem of its kind. `detail` tells this one apart."""
 
@@ -32,6 +32,10 @@ class Problem:
     outcome: Outcome
     kind: str
     detail: str = ""
+
+    @classmethod
+    def of(cls, error: ImageError) -> "Problem":
+        return cls(Place(error.path), "skipped", f"the image {error.fault}", error.detail)
 
     def __str__(self) -> str:
         return f"{self.place}: {self.kind}" + (f" ({self.detail})" if self.detail else "")

@@ -56,4 +56,5 @@ def summary(dataset: Dataset) -> Iterator[str]:
 
 
 def _class_counts(samples: Sequence[Sample], classes: int) -> Indices:
-    return np.bincount(np.concatenate([s.class_ids for s in samples]), minlength=classes)
+    class_ids = [np.empty(0, np.int32), *(sample.class_ids for sample in samples)]
+    return np.bincount(np.concatenate(class_ids), minlength=classes)

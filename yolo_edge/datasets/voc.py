@@ -1,7 +1,7 @@
 """Pascal VOC: an XML file an image, and optional lists of names in ImageSets/Main."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -11,10 +11,13 @@ import numpy as np
 
 from yolo_edge.datasets.builder import Builder, Label
 from yolo_edge.datasets.dataset import UNSPLIT, Dataset, split_in
-from yolo_edge.datasets.locating import as_posix, image_index, stem_key, walk
+from yolo_edge.datasets.locating import as_posix, image_index, stem_key
 from yolo_edge.datasets.problems import Place
 from yolo_edge.datasets.text import lines_of
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import read_bytes, walk
 from yolo_edge.images import is_image
+from yolo_edge.limits import MAX_LABEL_BYTES, MAX_LIST_BYTES
 
 
 def is_voc(file: Path) -> bool:
@@ -31,13 +34,17 @@ def read_voc(root: Path, files: Sequence[Path]) -> Dataset:
     class_ids: dict[str, int] = {}
     labelled, own_stems = set(), {stem_key(file.stem) for file in files}
     for file in files:
-        splits = [split_in(*file.parent.relative_to(root).parts)]
         if has_sets:
             splits = list(listed.pop(stem_key(file.stem), {}))
+        else:
+            splits = [split_in(*file.parts[len(root.parts) : -1])]
         try:
             tree = _parse(file)
         except (expat.ExpatError, ValueError, LookupError) as error:
             builder.note(Place(file), "skipped", "the XML is damaged", error)
+            continue
+        except YoloEdgeError as error:
+            builder.note_unreadable(file, error)
             continue
         # The file's own name comes first: renaming a pair of files leaves <filename> stale.
         stated = as_posix(tree.findtext("filename") or "")
@@ -47,15 +54,15 @@ def read_voc(root: Path, files: Sequence[Path]) -> Dataset:
             image = images.closest(stated.stem, hints)
         labelled.add(image)
         if image is None:
-            builder.note(Place(file), "skipped", "the image is not found", stated)
+            builder.note_missing(Place(file), str(stated), file.stem)
         elif not splits:
             builder.note(Place(file), "skipped", "no list in ImageSets/Main names the image")
         elif picture := builder.open(image):
             if stated.name and image.stem not in (stated.stem, stated.name):
                 builder.note(Place(file), "repaired", "<filename> names another image", stated)
-            size = (_number(tree, "size/width"), _number(tree, "size/height"))
+            width, height = _numbers(tree.find("size"), "width", "height")
             labels = builder.fit(
-                _labels(builder, file, tree, class_ids), size, picture, Place(file)
+                _labels(builder, file, tree, class_ids), (width, height), picture, Place(file)
             )
             for split in splits:
                 builder.add(split, picture, labels)
@@ -63,13 +70,13 @@ def read_voc(root: Path, files: Sequence[Path]) -> Dataset:
     for stem, places in listed.items():
         for split, place in places.items():
             if (image := images.closest(stem, ())) is None:
-                builder.note(place, "skipped", "the image is not found", stem)
+                builder.note_missing(place, stem, stem)
             else:
                 builder.add_unlabelled(split, image)
     if not has_sets:
         folders = {image.parent for image in labelled if image}
         for image in filter(is_image, walk(root)):
-            if image.parent in folders and image not in labelled:
+            if image not in labelled and image.parent in folders:
                 builder.note(Place(image), "skipped", "the image has no XML file")
     return _with_sorted_names(builder.finish("Pascal VOC", list(class_ids)))
 
@@ -86,7 +93,7 @@ def _image_sets(root: Path) -> dict[str, dict[str, Place]]:
     listed: dict[str, dict[str, Place]] = {}
     for name, file in lists.items():
         if (split := split_in(name)) != UNSPLIT:
-            for place, line in lines_of(file):
+            for place, line in lines_of(file, MAX_LIST_BYTES):
                 entry = Path(as_posix(line))
                 stem = entry.stem if is_image(entry) else entry.name
                 listed.setdefault(stem_key(stem), {})[split] = place
@@ -98,27 +105,38 @@ def _image_sets(root: Path) -> dict[str, dict[str, Place]]:
 
 
 def _parse(file: Path) -> Element:
-    """Each element's line is kept as its attribute "line". Entities are never expanded."""
+    """Each object's line is kept as its attribute "line". Nothing is ever expanded."""
     tree, parser = TreeBuilder(), expat.ParserCreate()
+    written = read_bytes(file, MAX_LABEL_BYTES)
+    # Templates leave white space before <?xml, which XML forbids.
+    content = written.lstrip() if written.lstrip().startswith(b"<") else written
+    skipped = written.count(b"\n", 0, len(written) - len(content))
 
-    def refuse_entity(*_: object) -> None:
-        raise ValueError("entity declarations are not allowed")
+    def start(tag: str, _: object) -> None:
+        line = {"line": f"line {parser.CurrentLineNumber + skipped}"} if tag == "object" else {}
+        tree.start(tag, line)
 
-    parser.StartElementHandler = lambda tag, _: tree.start(
-        tag, {"line": f"line {parser.CurrentLineNumber}"}
-    )
+    def refuse_declaration(*_: object) -> None:
+        raise ValueError("attribute and entity declarations are not allowed")
+
+    parser.buffer_text = True
+    parser.StartElementHandler = start
     parser.EndElementHandler = tree.end
     parser.CharacterDataHandler = tree.data
-    parser.EntityDeclHandler = refuse_entity
-    parser.Parse(file.read_bytes().lstrip(b" "), True)
+    parser.EntityDeclHandler = parser.AttlistDeclHandler = refuse_declaration
+    try:
+        parser.Parse(content, True)
+    finally:
+        parser.StartElementHandler = None  # A cycle, which would keep the tree until a collection.
     return tree.close()
 
 
-def _number(element: Element, path: str) -> float:
-    try:
-        return float(element.findtext(path, ""))
-    except ValueError:
-        return math.nan
+def _numbers(parent: Element | None, *tags: str) -> Iterator[float]:
+    for tag in tags:
+        try:
+            yield float("" if parent is None else parent.findtext(tag, ""))
+        except ValueError:
+            yield math.nan
 
 
 def _labels(builder: Builder, file: Path, tree: Element, class_ids: dict[str, int]) -> list[Label]:
@@ -128,8 +146,8 @@ def _labels(builder: Builder, file: Path, tree: Element, class_ids: dict[str, in
         if not (name := " ".join(entry.findtext("name", "").split())):
             builder.note(place, "skipped", "the object has no name")
             continue
-        x1, y1, x2, y2 = (_number(entry, f"bndbox/{s}") for s in ("xmin", "ymin", "xmax", "ymax"))
-        difficult = entry.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
+        x1, y1, x2, y2 = _numbers(entry.find("bndbox"), "xmin", "ymin", "xmax", "ymax")
+        difficult = entry.findtext("difficult", "").strip().lower() in ("1", "1.0", "true", "yes")
         class_id = class_ids.setdefault(name, len(class_ids))
         labels.append(Label(place, class_id, (x1, y1, x2, y2), difficult=difficult))
     return labels

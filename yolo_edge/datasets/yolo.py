@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PurePath
 
-from yolo_edge.datasets.builder import Builder, Label, Picture, scaled
-from yolo_edge.datasets.dataset import MAX_CLASSES, Dataset
+from yolo_edge.datasets.builder import Builder, Label, scaled
+from yolo_edge.datasets.dataset import UNSPLIT, Dataset, split_in
 from yolo_edge.datasets.locating import (
     IMAGE_FOLDERS,
     StemIndex,
     as_posix,
     image_index,
     locate,
-    walk,
 )
 from yolo_edge.datasets.problems import Place
 from yolo_edge.datasets.text import lines_of
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.images import is_image
+from yolo_edge.files import walk
+from yolo_edge.images import Picture, is_image, is_unread_image
+from yolo_edge.limits import MAX_CLASSES, MAX_LABEL_BYTES, MAX_LIST_BYTES
 
 # No rounding or overhang takes a share this far. Only pixels do.
 _MOST_SHARE = 2.0
@@ -51,14 +53,23 @@ class _Reader:
         self.label_files: set[Path] = set()
         self.classes_seen = 0
         self._class_limit = class_limit
-        self._root = path if path.is_dir() else path.parent
+        self._root = self.builder.root
+        self._label_folders = cache(_label_folders)
         self._images = image_index(self._root)
         self._texts = StemIndex(f for f in walk(self._root) if f.suffix.lower() == ".txt")
 
-    def images(self, source: Path) -> Iterable[Path]:
+    def images(self, source: Path) -> Iterator[Path]:
         if source.is_dir():
-            return filter(is_image, walk(source))
-        return [source] if is_image(source) else self._listed(source)
+            files: Iterable[Path] = walk(source)
+        elif is_image(source) or is_unread_image(source):
+            files = [source]
+        else:
+            files = self._listed(source)
+        for file in files:
+            if is_image(file):
+                yield file
+            elif is_unread_image(file):
+                self.builder.note_unread(file)
 
     def read(self, split: str, image: Path) -> None:
         if (file := self._label_file(image)) is None:
@@ -66,36 +77,37 @@ class _Reader:
             return
         self.label_files.add(file)
         if picture := self.builder.open(image):
-            rows = (self._label(place, line, picture) for place, line in lines_of(file))
+            try:
+                rows = [self._label(*row, picture) for row in lines_of(file, MAX_LABEL_BYTES)]
+            except YoloEdgeError as error:
+                self.builder.note_unreadable(file, error)
+                rows = []
             self.builder.add(split, picture, [label for label in rows if label])
 
     def note_orphans(self) -> None:
         for folder in sorted({file.parent for file in self.label_files}):
-            for file in sorted(set(folder.glob("[!.]*.txt")) - self.label_files):
+            for file in sorted(set(folder.glob("[!.]*.[tT][xX][tT]")) - self.label_files):
                 stem = file.stem.lower()
                 if stem not in _NOT_LABELS and not stem.startswith("readme"):
                     self.builder.note(Place(file), "skipped", "no split has this label's image")
 
     def _listed(self, file: Path) -> Iterator[Path]:
         bases = list(dict.fromkeys((file.parent, self._root, self._root.parent)))
-        for place, line in lines_of(file):
+        for place, line in lines_of(file, MAX_LIST_BYTES):
             written = as_posix(line)
-            image = locate(line, bases) or self._images.closest(written.stem, written.parts)
-            if image and is_image(image):
+            image = locate(line, bases)
+            if not (image and is_image(image)):
+                image = self._images.closest(written.stem, written.parts)
+            if image and not _in_another_split(image, written):
                 yield image
             else:
-                self.builder.note(place, "skipped", "the image is not found", line)
+                self.builder.note_missing(place, line, written.stem)
 
     def _label_file(self, image: Path) -> Path | None:
-        beside = image.with_suffix(".txt")
-        candidates = [
-            Path(*beside.parts[:at], "labels", *beside.parts[at + 1 :])
-            for at in reversed(range(len(beside.parts) - 1))
-            if beside.parts[at] in IMAGE_FOLDERS
-        ]
-        candidates.append(beside)
-        if file := next((file for file in candidates if file.is_file()), None):
-            return file
+        name = f"{image.stem}.txt"
+        for folder in self._label_folders(image.parent):
+            if (beside := folder / name).is_file():
+                return beside
         # Elsewhere in the set, unless that file belongs to another image of the same name.
         file = self._texts.closest(image.stem, image.parts)
         owner = self._images.closest(image.stem, file.parts) if file else None
@@ -128,3 +140,18 @@ class _Reader:
             self.classes_seen = max(self.classes_seen, int(kind) + 1)
             return Label(place, int(kind), scaled(box, picture.width, picture.height))
         return None
+
+
+def _label_folders(images: Path) -> list[Path]:
+    """Where the labels of a folder's images usually are, the likeliest first."""
+    parts = images.parts
+    swaps = [at for at in reversed(range(len(parts))) if parts[at] in IMAGE_FOLDERS]
+    return [*(Path(*parts[:at], "labels", *parts[at + 1 :]) for at in swaps), images]
+
+
+def _in_another_split(found: Path, written: PurePath) -> bool:
+    """A missing train/0001.jpg must not be taken for val/0001.jpg."""
+    if found.parts[-2:] == written.parts[-2:] and found.parent.name not in IMAGE_FOLDERS:
+        return False
+    splits = {split_in(*reversed(path.parts[-3:-1])) for path in (found, written)}
+    return len(splits - {UNSPLIT}) > 1

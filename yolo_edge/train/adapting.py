@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from yolo_edge.darknet.architectures import section_text
-from yolo_edge.darknet.cfg import parse_cfg
+from yolo_edge.darknet.cfg import anchor_mask, parse_cfg
 from yolo_edge.darknet.layers import AveragePool, Convolution, Graph, Yolo
 from yolo_edge.darknet.sections import Section, read_sections
 from yolo_edge.errors import YoloEdgeError
@@ -24,8 +24,8 @@ def with_classes(cfg: str, origin: str, classes: int) -> str:
         if section.kind == "yolo":
             if before.kind not in ("convolutional", "conv"):
                 raise section.error("to be trained, [yolo] needs a convolution right before it.")
-            anchors = len(section.integers("mask", ",".join("0" * section.integer("num", 1))))
-            _set(before, filters=anchors * (5 + classes))
+            _, mask = anchor_mask(section)
+            _set(before, filters=len(mask) * (5 + classes))
             _set(section, classes=classes)
     return _text(sections)
 

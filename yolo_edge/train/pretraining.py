@@ -1,5 +1,6 @@
 """Training a backbone as a classifier, on a tree with a folder of images for each class."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,17 +16,20 @@ from torch.optim import Optimizer
 from yolo_edge.arrays import Pixels
 from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.model import DarknetModel
+from yolo_edge.datasets.damage import find_damage
 from yolo_edge.datasets.dataset import hold_out, split_in
-from yolo_edge.datasets.locating import walk
 from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.images import is_image, read_image
+from yolo_edge.files import walk
+from yolo_edge.images import images_among, is_image, read_image
 from yolo_edge.train.adapting import as_classifier
 from yolo_edge.train.augment import recolour
 from yolo_edge.train.hardware import Hardware
 from yolo_edge.train.network import Network
 from yolo_edge.train.settings import Settings
 from yolo_edge.train.starting import untrained
+
+log = logging.getLogger(__name__)
 
 EPOCHS = 160
 SIZE = (224, 224)
@@ -71,16 +75,22 @@ class ImageTree:
             for name, images in train.items():
                 train[name], val[name] = hold_out(images, lambda image: image)
         ids = {name: index for index, name in enumerate(train)}
-        labelled = (
-            [(image, ids[name]) for name, images in part.items() for image in images]
-            for part in (train, val)
-        )
-        return cls(tuple(ids), *labelled)
+        return cls(tuple(ids), _readable(train, ids, root), _readable(val, ids, root))
+
+
+def _readable(classes: dict[str, list[Path]], ids: dict[str, int], root: Path) -> list[Labelled]:
+    labelled = [(image, ids[name]) for name, images in classes.items() for image in images]
+    damage = find_damage(image for image, _ in labelled)
+    for problem in damage.values():
+        log.warning("Skipped %s", problem)
+    if len(damage) == len(labelled):
+        raise YoloEdgeError(f"Every training or every validation image in {root} is damaged.")
+    return [entry for entry in labelled if entry[0] not in damage]
 
 
 def _classes_in(folder: Path) -> dict[str, list[Path]]:
     classes: dict[str, list[Path]] = {}
-    for image in filter(is_image, walk(folder)):
+    for image in images_among(walk(folder)):
         if image.parent != folder:
             classes.setdefault(image.relative_to(folder).parts[0], []).append(image)
     return classes

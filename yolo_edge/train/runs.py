@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from msgspec import structs
 
 from yolo_edge.checkpoint import BEST_FILE, Checkpoint
-from yolo_edge.datasets import load_dataset
+from yolo_edge.datasets import load_dataset, usable
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import decode
 from yolo_edge.errors import YoloEdgeError
@@ -124,7 +124,7 @@ def _prepared(
         _require_same_classes(start, tree.names, settings)
         yield ClassificationTask(settings, tree, start.model.description.input, hardware), start
         return
-    dataset = load_dataset(Path(settings.data))
+    dataset = usable(load_dataset(Path(settings.data)), "train", "val")
     model = last.model if last else starting_detector(settings, dataset)
     images = tuple(sample.image for sample in spread(dataset.split("train"), _CALIBRATION_IMAGES))
     start = Checkpoint(model, images, state_tensors=last.state_tensors if last else {})

@@ -13,6 +13,7 @@ from yolo_edge.detections import Detections
 from yolo_edge.drawing import draw_detections
 from yolo_edge.files import write_atomically
 from yolo_edge.frames import Frame
+from yolo_edge.images import encode_image
 
 WHITE = (255, 255, 255)
 _TILE_SIDE = 640
@@ -55,4 +56,4 @@ def save_sheet(tiles: Sequence[Pixels], path: Path) -> None:
         top, left = number // columns * height, number % columns * width
         sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, cv2.imencode(path.suffix, sheet)[1].tobytes())
+    write_atomically(path, encode_image(sheet, path.suffix))

@@ -1,7 +1,6 @@
 """Reading the weights that a run starts from, and moving them into another network."""
 
 import logging
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +12,9 @@ from yolo_edge.darknet.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE,
 from yolo_edge.darknet.cfg import parse_cfg
 from yolo_edge.darknet.layers import Convolution, Graph, Layer, Yolo
 from yolo_edge.darknet.model import DarknetModel, describe, find_cfg, load_darknet
+from yolo_edge.darknet.published import recognise
 from yolo_edge.darknet.sections import read_sections
-from yolo_edge.darknet.weights import NEW_HEADER, Weights, read_weights, tensor_shapes
+from yolo_edge.darknet.weights import NEW_HEADER, Weights, read_weights, tensor_shapes, weight_bytes
 from yolo_edge.datasets.classes import match_classes, numbered
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.train.adapting import backbone_length, heads_of, with_classes
@@ -47,6 +47,8 @@ def read_source(path: Path, arch: str | None) -> DarknetModel:
         raise YoloEdgeError(f"{path} holds no weights. A cfg goes to --arch.")
     if path.suffix.lower() == ".onnx":
         raise YoloEdgeError(f"{path} cannot be trained on. Pass a checkpoint or Darknet weights.")
+    if recognise(path):
+        return load_darknet(path)
     name = path.stem if path.suffix == ".weights" else path.name.partition(".conv.")[0]
     try:
         origin = str(find_cfg(path.with_name(f"{name}.weights")))
@@ -74,7 +76,7 @@ def _is_whole(weights: Weights, cfg: Path) -> bool:
 def _classes_in(path: Path, cfg: str, origin: str) -> int:
     """The class count that makes the cfg as long as the file. Any count suits a backbone."""
     one, two = (
-        4 * sum(map(math.prod, tensor_shapes(parse_cfg(text, origin)).values()))
+        weight_bytes(parse_cfg(text, origin))
         for text in (with_classes(cfg, origin, 1), with_classes(cfg, origin, 2))
     )
     # The older header is 4 bytes shorter.

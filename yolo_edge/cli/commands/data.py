@@ -28,14 +28,15 @@ def command() -> None:
 @command.command()
 @_path_argument
 def check(path: Path) -> None:
-    """Count images and boxes, and list every bad label.
+    """Count images and boxes, and list every bad label and damaged image.
 
     The exit status is 1 if the set has errors that stop `train` and `eval`.
     """
     from yolo_edge.datasets import read_dataset
+    from yolo_edge.datasets.damage import without_damage
     from yolo_edge.datasets.summary import summary
 
-    dataset = read_dataset(path)
+    dataset = without_damage(read_dataset(path))
     for line in summary(dataset):
         click.echo(line)
     if any(problem.outcome == "error" for problem in dataset.problems):
@@ -86,12 +87,12 @@ def show(path: Path, count: int, output: Path | None, **options: Any) -> None:
     if output and output.exists():
         raise click.BadParameter(f"{output} exists. Name a new file.", param_hint="-o")
     require_training_extra()
-    from yolo_edge.datasets import load_dataset
+    from yolo_edge.datasets import load_dataset, usable
     from yolo_edge.files import unused_run_folder
     from yolo_edge.train.preview import save_preview
     from yolo_edge.train.settings import Settings
 
     output = output or unused_run_folder("data") / "samples.jpg"
     settings = Settings("train", str(path), **given_settings(options))
-    save_preview(settings, load_dataset(path), count, output)
+    save_preview(settings, usable(load_dataset(path), "train", "val"), count, output)
     log.info("Wrote %s", output)
