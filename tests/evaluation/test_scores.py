@@ -96,6 +96,48 @@ def test_equals_the_scorer_run_on_the_original_file():
     assert [ours.ap, ours.ap50, ours.ap75] == pytest.approx(reference.stats[:3], abs=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_merging_images_changes_nothing_even_with_ties_and_over_100_boxes(seed):
+    random = np.random.default_rng(seed)
+
+    def drawn(count):
+        corners = random.integers(0, 4, (count, 2)) * 2
+        boxes = np.hstack((corners, corners + random.integers(8, 12, (count, 2))))
+        return boxes.astype(np.float32), random.integers(0, 3, count, np.int32)
+
+    def annotations(boxes, class_ids, image, **columns):
+        for row, (x1, y1, x2, y2) in enumerate(boxes.tolist()):
+            yield {name: values[row].item() for name, values in columns.items()} | {
+                "image_id": image,
+                "category_id": int(class_ids[row]),
+                "bbox": [x1, y1, x2 - x1, y2 - y1],
+                "area": 1,
+            }
+
+    samples, detections, truths, guesses = [], [], [], []
+    for image in range(1, 31):
+        boxes, class_ids = drawn(random.integers(3))
+        crowd = random.random(len(boxes)) < 0.1
+        samples.append(Sample(Path("a.jpg"), 20, 20, boxes, class_ids, crowd, crowd & False))
+        truths += annotations(boxes, class_ids, image, iscrowd=crowd.astype(int))
+        boxes, class_ids = drawn(random.choice([0, 3, 20, 400]))
+        confidence = random.integers(1, 9, len(boxes)).astype(np.float32) / 8
+        detections.append(Detections(boxes, confidence, class_ids))
+        guesses += annotations(boxes, class_ids, image, score=confidence)
+    truth = COCO(
+        {
+            "images": [{"id": image} for image in range(1, 31)],
+            "categories": [{"id": kind} for kind in range(3)],
+            "annotations": [entry | {"id": n} for n, entry in enumerate(truths, 1)],
+        }
+    )
+    reference = COCOeval_faster(truth, truth.loadRes(guesses), "bbox")
+    reference.run()
+    ours = score(detections, samples, "abc", "abc")
+    assert ours.ap > 0
+    assert [ours.ap, ours.ap50, ours.ap75] == pytest.approx(reference.stats[:3], abs=1e-9)
+
+
 def evaluate(model, dataset, *options):
     arguments = ["eval", str(data(f"models/{model}.weights")), "--data", str(data(dataset))]
     result = CliRunner().invoke(main, [*arguments, *options])

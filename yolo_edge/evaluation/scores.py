@@ -62,7 +62,7 @@ def score(
     renumbered = (
         Detections(d.xyxy, d.confidence, to_dataset[d.class_id].astype(np.int32)) for d in found
     )
-    shared = [d[np.isin(d.class_id, to_dataset[to_dataset >= 0])] for d in renumbered]
+    shared = [d[d.class_id >= 0] for d in renumbered]
     coco = average_precision(shared, samples, scored)
     ranking = Ranking.of(shared, samples)
     best_f1, best_conf = ranking.best_f1(int(objects[scored].sum()))
@@ -71,10 +71,10 @@ def score(
             int(objects[kind]),
             float(by_overlap.mean()),
             float(by_overlap[0]),
-            ranking.average_precision(kind, objects[kind]),
-            *ranking.precision_and_recall(kind, objects[kind], best_conf),
+            own.average_precision(objects[kind]),
+            *own.precision_and_recall(objects[kind], best_conf),
         )
-        for kind, by_overlap in zip(scored, coco, strict=True)
+        for kind, by_overlap, own in zip(scored, coco, ranking.by_class(scored), strict=True)
     ]
     return Scores(
         ap=float(coco.mean()),
@@ -85,7 +85,7 @@ def score(
         best_conf=best_conf,
         images=len(samples),
         per_class={dataset_names[kind]: row for kind, row in zip(scored, rows, strict=True)},
-        unknown_to_model=tuple(dataset_names[kind] for kind in labelled if kind not in scored),
+        unknown_to_model=tuple(dataset_names[kind] for kind in sorted({*labelled} - {*scored})),
     )
 
 

@@ -1,6 +1,6 @@
 """Pascal VOC's matching at IoU 0.5, its average precision, and the best F1."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from yolo_edge.arrays import Floats
 from yolo_edge.boxes import area, iou
 from yolo_edge.datasets import Sample
 from yolo_edge.detections import Detections
+from yolo_edge.evaluation.grouping import rows_by_class
 
 _OVERLAP = 0.5
 
@@ -29,9 +30,13 @@ class Ranking:
         order = np.argsort(-confidence, kind="stable")
         return cls(confidence[order], class_id[order], hit[order])
 
-    def average_precision(self, class_id: int, objects: int) -> float:
+    def by_class(self, class_ids: Sequence[int]) -> Iterator["Ranking"]:
+        for rows in rows_by_class(self.class_id, class_ids):
+            yield Ranking(self.confidence[rows], self.class_id[rows], self.hit[rows])
+
+    def average_precision(self, objects: int) -> float:
         """The area under the whole curve, as VOC has scored since 2010."""
-        hit = self.hit[self.class_id == class_id]
+        hit = self.hit
         precision = hit.cumsum() / np.arange(1, len(hit) + 1)
         return float(np.maximum.accumulate(precision[::-1])[::-1][hit].sum() / objects)
 
@@ -44,8 +49,8 @@ class Ranking:
         last = int(np.where(self.confidence > below, f1, 0).argmax())  # no cut between equals
         return float(f1[last]), float(self.confidence[last] + below[last]) / 2
 
-    def precision_and_recall(self, class_id: int, objects: int, conf: float) -> tuple[float, float]:
-        hit = self.hit[(self.class_id == class_id) & (self.confidence > conf)]
+    def precision_and_recall(self, objects: int, conf: float) -> tuple[float, float]:
+        hit = self.hit[self.confidence > conf]
         return float(hit.sum() / max(len(hit), 1)), float(hit.sum() / objects)
 
 
