@@ -38,6 +38,7 @@ from yolo_edge.images import images_under
 from yolo_edge.models import Overrides, load_model
 
 MODELS = ("yolo-fastest-1.1", "yolo-fastest-1.1-xl", "MobileNetV2-YOLOv3-Nano-voc")
+FOREIGN = ("yolox_nano", "yolov5n")
 TRAIN = DATA / "coco/train2017"
 SAMPLE_SIZE = 128
 RESAMPLES = 200
@@ -87,6 +88,8 @@ class Exam:
 
 
 def float_model(name):
+    if name in FOREIGN:
+        return load_model(DATA / f"models/{name}.onnx", Overrides()).onnx
     model = load_model(DATA / f"models/{name}.weights", Overrides()).onnx
     return replace(model, proto=onnxsim.simplify(model.proto)[0])
 
@@ -116,13 +119,14 @@ def main(context):
 
 
 @main.command()
-def target():
+@click.argument("names", nargs=-1, type=click.Choice(MODELS + FOREIGN))
+def target(names):
     """Default options, on three calibration samples."""
     heading(
         *("Model", "Float AP", "INT8 AP", "Kept, %", "95% interval", "In INT8", "Changes"),
         *("Estimated loss, %", "Objects over 0.5: float; INT8", "Kept on voc100, %"),
     )
-    for name in MODELS:
+    for name in names or MODELS + FOREIGN:
         model = float_model(name)
         exam, other = (
             Exam(model),

@@ -42,7 +42,7 @@ def test_version_1_opens_whole():
         ),
         (lambda b: b.replace(b"letterbox", b"pillarbox"), "damaged metadata"),
         (lambda b: b[: len(b) // 2], "is not"),
-        (lambda b: b.replace(b"yolo_edge.", b"some_tool."), "yolo-edge"),
+        (lambda b: b.replace(b"yolo_edge.", b"some_tool."), "(yolo-edge|no YOLO's)"),
     ],
 )
 def test_a_newer_damaged_or_foreign_file_is_refused(tmp_path, original, damage, cause):

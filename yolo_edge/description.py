@@ -8,6 +8,8 @@ from yolo_edge.errors import YoloEdgeError
 
 Resize: TypeAlias = Literal["stretch", "letterbox"]
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
+FamilyName: TypeAlias = Literal["v5", "v8", "end-to-end", "yolox"]
+Anchors: TypeAlias = tuple[tuple[float, float], ...]
 BoxCoding: TypeAlias = Literal["anchored", "offsets", "distances", "pixels"]
 Count: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]
 
@@ -35,7 +37,7 @@ class Head(msgspec.Struct, frozen=True):
     output: str
     rows: Count
     columns: Count
-    anchors: tuple[tuple[float, float], ...]
+    anchors: Anchors
     centre_gain: float = 1.0
     size_coding: Literal["exp", "squared"] = "exp"
 
@@ -68,6 +70,10 @@ class Description(msgspec.Struct, frozen=True):
     distance_bins: Count = 1
     objectness: bool = True
     version: int = 2
+
+    def __post_init__(self) -> None:
+        if self.class_activation == "softmax" and not self.objectness:
+            raise ValueError("softmax scores need an objectness")
 
     @property
     def first_class(self) -> int:

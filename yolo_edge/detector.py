@@ -14,7 +14,7 @@ from msgspec import structs
 from yolo_edge.arrays import Pixels
 from yolo_edge.description import FamilyName, Resize
 from yolo_edge.detections import Detections, Thresholds
-from yolo_edge.errors import EngineLoadError, YoloEdgeError
+from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
 from yolo_edge.models import Overrides, find_model, load_model
 from yolo_edge.onnx_model import OnnxModel
@@ -154,13 +154,9 @@ def _open_backend(
 
         return CpuBackend(model, thresholds)
 
-    from yolo_edge.export.engine import ensure_engine
+    from yolo_edge.export.engine import load_engine
     from yolo_edge.runtime.gpu import open_tensorrt, open_torch
 
     if name == "torch":
         return open_torch(model, thresholds)
-    try:
-        return open_tensorrt(model, ensure_engine(model, export_folder), thresholds)
-    except EngineLoadError as error:
-        log.warning("%s Building it again.", error)
-        return open_tensorrt(model, ensure_engine(model, export_folder, rebuild=True), thresholds)
+    return load_engine(model, export_folder, lambda path: open_tensorrt(model, path, thresholds))

@@ -1,21 +1,34 @@
 """From what a user types as MODEL to a model in memory."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
+
+from msgspec import structs
 
 from yolo_edge.checkpoint import BEST_FILE, Checkpoint
 from yolo_edge.darknet.model import DarknetModel, load_darknet
 from yolo_edge.darknet.published import DEFAULT_MODEL, PUBLISHED, fetch
-from yolo_edge.description import Resize
+from yolo_edge.description import FamilyName, Resize
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.writer import write_onnx
 from yolo_edge.files import RUNS
-from yolo_edge.onnx_model import MODEL_FILE, OnnxModel
+from yolo_edge.limits import check_description
+from yolo_edge.onnx_model import MODEL_FILE, OnnxModel, read_proto
 
 log = logging.getLogger(__name__)
 
-_KINDS = "a .weights file, a checkpoint, an exported .onnx file, or a training or export folder"
+_KINDS = "a .weights file, a checkpoint, an .onnx file, or a training or export folder"
+_FROM_PYTORCH = (
+    "Loading it could run code, so export it to ONNX with the tool that trained it, such as "
+    "`yolo export model=best.pt format=onnx`."
+)
+_CONVERSIONS = {
+    ".pt": _FROM_PYTORCH,
+    ".pth": _FROM_PYTORCH,
+    ".engine": "An engine does not say what its outputs mean. Pass the ONNX file instead.",
+}
 
 
 @dataclass(frozen=True)
@@ -26,16 +39,25 @@ class Overrides:
     names: Path | None = None
     resize: Resize | None = None
     size: tuple[int, int] | None = None
+    family: FamilyName | None = None
+
+    def __post_init__(self) -> None:
+        for option, kind in (("resize", Resize), ("family", FamilyName)):
+            if (value := getattr(self, option)) not in (None, *(known := get_args(kind))):
+                raise YoloEdgeError(f"{option} must be {' or '.join(known)}, but is {value!r}.")
+        if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
+            raise YoloEdgeError(f"size must be a positive width and height, but is {self.size}.")
 
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """`source` is None for an exported model. `images` are those that a checkpoint names."""
+    """`source` is None for an ONNX file. `images` are those that a checkpoint names."""
 
     path: Path
     onnx: OnnxModel
     source: DarknetModel | None = None
     images: tuple[Path, ...] = ()
+    is_export: bool = False
 
 
 def find_model(model: Path | None, kinds: tuple[str, ...] = (MODEL_FILE, BEST_FILE)) -> Path:
@@ -69,16 +91,17 @@ def find_model(model: Path | None, kinds: tuple[str, ...] = (MODEL_FILE, BEST_FI
 
 def load_model(path: Path, overrides: Overrides) -> LoadedModel:
     suffix = path.suffix.lower()
-    if suffix in (".onnx", ".safetensors") and (overrides.cfg or overrides.names):
-        raise YoloEdgeError(f"{path} describes itself. --cfg and --names are for .weights files.")
     if suffix == ".onnx":
-        return _load_exported(path, overrides)
+        return _load_onnx(path, overrides)
     if suffix == ".safetensors":
+        _refuse(path, "describes itself", overrides, "cfg", "names", "family")
         checkpoint = Checkpoint.load(path)
     elif suffix == ".weights":
+        _refuse(path, "is described by its cfg", overrides, "family")
         checkpoint = Checkpoint(load_darknet(path, overrides.cfg, overrides.names))
     else:
-        raise YoloEdgeError(f"{path} is not a model that yolo-edge reads. Pass {_KINDS}.")
+        hint = _CONVERSIONS.get(suffix, f"Pass {_KINDS}.")
+        raise YoloEdgeError(f"{path} is not a model that yolo-edge reads. {hint}")
     source = checkpoint.model.with_input(overrides.size, overrides.resize)
     if not source.description.heads:
         raise YoloEdgeError(
@@ -88,8 +111,31 @@ def load_model(path: Path, overrides: Overrides) -> LoadedModel:
     return LoadedModel(path, write_onnx(source), source, checkpoint.images)
 
 
-def _load_exported(path: Path, overrides: Overrides) -> LoadedModel:
-    model = OnnxModel.load(path)
+def _refuse(path: Path, reason: str, overrides: Overrides, *options: str) -> None:
+    if given := [f"--{option}" for option in options if getattr(overrides, option)]:
+        raise YoloEdgeError(f"{path} {reason}. Leave out {' and '.join(given)}.")
+
+
+def _load_onnx(path: Path, overrides: Overrides) -> LoadedModel:
+    proto = read_proto(path)
+    if model := OnnxModel.described_by(proto, path):
+        _refuse(path, "describes itself", overrides, "cfg", "names", "family")
+        _require_same_input(model, path, overrides)
+        loaded = LoadedModel(path, model, is_export=True)
+    else:
+        from yolo_edge.foreign.reading import read_foreign
+
+        _refuse(path, "is no Darknet model", overrides, "cfg")
+        model = read_foreign(proto, path, overrides.family, overrides.size, overrides.names)
+        spec = model.description.input
+        spec = structs.replace(spec, resize=overrides.resize or spec.resize)
+        description = structs.replace(model.description, input=spec)
+        loaded = LoadedModel(path, replace(model, description=description))
+    check_description(loaded.onnx.description, path)
+    return loaded
+
+
+def _require_same_input(model: OnnxModel, path: Path, overrides: Overrides) -> None:
     spec = model.description.input
     if overrides.size not in (None, (spec.width, spec.height)) or overrides.resize not in (
         None,
@@ -99,4 +145,3 @@ def _load_exported(path: Path, overrides: Overrides) -> LoadedModel:
             f"{path} was exported for {spec.width}x{spec.height} with {spec.resize}. "
             "To change that, export again from the weights or the checkpoint."
         )
-    return LoadedModel(path, model)

@@ -1,5 +1,6 @@
 """The exported model: an ONNX file whose metadata holds its description and build options."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +10,31 @@ from google.protobuf.message import DecodeError
 from yolo_edge.description import BuildOptions, Description, decode, encode
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import write_atomically
+from yolo_edge.limits import MAX_WEIGHT_BYTES, require_within
 
 INPUT_NAME = "images"
 MODEL_FILE = "model.onnx"
 _DESCRIPTION_KEY = "yolo_edge.description"
 _BUILD_KEY = "yolo_edge.build"
+_QUANTISED_ELSEWHERE = {
+    "ConvInteger": "its ConvInteger layers take their ranges from each frame as it runs. TensorRT "
+    "has no such layer, and needs symmetric ranges that are fixed beforehand",
+    "QLinearConv": "TensorRT has no layer for its QLinearConv nodes",
+    "DequantizeLinear": "its Q/DQ nodes need not follow TensorRT's rules, and there is no float "
+    "model left to check its accuracy against",
+}
+
+
+def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    """Every constant in the graph, wherever ONNX can hold one."""
+    yield from graph.initializer
+    sparse = list(graph.sparse_initializer)
+    for item in (item for node in graph.node for item in node.attribute):
+        yield from (item.t, *item.tensors)
+        sparse += [item.sparse_tensor, *item.sparse_tensors]
+        for inner in filter(lambda inner: inner.ByteSize(), (item.g, *item.graphs)):
+            yield from stored_tensors(inner)
+    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
 @dataclass(frozen=True)
@@ -37,22 +58,58 @@ class OnnxModel:
     def save(self, path: Path) -> None:
         write_atomically(path, self.to_bytes())
 
+    def why_cpu_only(self) -> str | None:
+        """Why no GPU backend takes this model, if none does."""
+        own = ("QuantizeLinear", "DequantizeLinear") if self.build.precision == "int8" else ()
+        used = {node.op_type for node in self.proto.graph.node}.difference(own)
+        return next(
+            (
+                f"Another tool has quantised this model: {fault}. For a GPU, start from the float "
+                "ONNX file, which `yolo-edge export --int8` quantises for TensorRT."
+                for kind, fault in _QUANTISED_ELSEWHERE.items()
+                if kind in used
+            ),
+            None,
+        )
+
+    @property
+    def keeps_box_arithmetic(self) -> bool:
+        """Whether it ends in another tool's own decoding, not in logits. Its batch is then 1."""
+        return self.description.class_activation == "none"
+
     @classmethod
     def load(cls, path: Path) -> "OnnxModel":
-        try:
-            proto = onnx.load_model_from_string(path.read_bytes())
-        except DecodeError as error:
-            raise YoloEdgeError(f"{path} is not an ONNX model, or is cut short.") from error
+        if model := cls.described_by(read_proto(path), path):
+            return model
+        raise YoloEdgeError(f"{path} is not a model that `yolo-edge export` wrote.")
+
+    @classmethod
+    def described_by(cls, proto: onnx.ModelProto, path: Path) -> "OnnxModel | None":
+        """None for another tool's file."""
         metadata = {entry.key: entry.value for entry in proto.metadata_props}
         if not {_DESCRIPTION_KEY, _BUILD_KEY} <= metadata.keys():
-            raise YoloEdgeError(
-                f"{path} holds no yolo-edge description, so its outputs cannot be decoded. "
-                "Use a model that `yolo-edge export` wrote."
-            )
-        if any(tensor.external_data for tensor in proto.graph.initializer):
-            raise YoloEdgeError(f"{path} keeps its weights in other files, which is not supported.")
+            return None
         return cls(
             proto,
             decode(metadata[_DESCRIPTION_KEY], Description, path),
             decode(metadata[_BUILD_KEY], BuildOptions, path),
         )
+
+
+def read_proto(path: Path) -> onnx.ModelProto:
+    require_within(path, path.stat().st_size, "bytes", MAX_WEIGHT_BYTES)
+    try:
+        proto = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError as error:
+        raise YoloEdgeError(f"{path} is not an ONNX model, or is cut short.") from error
+    if not proto.graph.node:
+        raise YoloEdgeError(f"{path} is not an ONNX model, or is empty.")
+    # Such a reference could name any file on this machine.
+    if any(tensor.external_data for tensor in stored_tensors(proto.graph)):
+        raise YoloEdgeError(
+            f"{path} keeps its weights in other files, which is not supported. If you trust it, "
+            "join them in Python: onnx.save(onnx.load(OLD), NEW)."
+        )
+    if proto.functions or any(node.op_type in ("Loop", "Scan") for node in proto.graph.node):
+        raise YoloEdgeError(f"{path} holds loops or functions, which are not supported.")
+    return proto

@@ -6,13 +6,13 @@ import numpy as np
 from tqdm import tqdm
 
 from yolo_edge.arrays import Floats
-from yolo_edge.calibration.inference import anchor_rows, raw_heads
+from yolo_edge.calibration.inference import anchor_rows, presence, raw_heads
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.calibration.placement import Placer
 from yolo_edge.calibration.qdq import Calibrated
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import Description
-from yolo_edge.runtime.decode import class_scores, sigmoid
+from yolo_edge.runtime.decode import class_scores, side_distances, sigmoid
 
 # Every layer costs a pass over the images, so a large network gets fewer of them.
 _MULTIPLY_ADDS_PER_PASS = 10e9
@@ -20,6 +20,9 @@ _IMAGES_PER_PASS = (3, 32)
 _ANCHORS_PER_IMAGE = 200
 # One over twice the variance of a detector's own errors in tx, ty, tw and th, roughly.
 _BOX_WEIGHTS = np.array((2, 2, 20, 20), np.float32)
+# The same for a centre in cells, and for each side as a share of the box.
+_OFFSET_WEIGHTS = np.array((8, 8, 20, 20), np.float32)
+_SIDE_WEIGHTS = np.full(4, 40, np.float32)
 # A change of precision is a pass over a tensor. It is charged as this share of the multiply-adds.
 _CHANGE_COST = 0.004
 
@@ -36,9 +39,9 @@ def measure_harm(
     references = []
     for picture, heads in zip(pool, raw_heads(network.to_proto(), description, pool), strict=True):
         rows = anchor_rows(heads, description)
-        likeliest = np.argsort(-rows[:, 4])[:_ANCHORS_PER_IMAGE]
+        likeliest = np.argsort(-presence(rows, description))[:_ANCHORS_PER_IMAGE]
         references.append((picture, likeliest, rows[likeliest]))
-    references.sort(key=lambda reference: -sigmoid(reference[2][:, 4]).sum())
+    references.sort(key=lambda reference: -sigmoid(presence(reference[2], description)).sum())
     del references[count:]
 
     harm = {}
@@ -55,10 +58,26 @@ def measure_harm(
 def _disturbance(exact: Floats, noisy: Floats, description: Description) -> float:
     """The symmetric divergence between two sets of predictions, with boxes taken as Gaussian."""
     shift = noisy - exact
-    present = sigmoid(exact[:, 4])
-    classes = class_scores(noisy[:, 5:], description) - class_scores(exact[:, 5:], description)
-    if_present = (classes * shift[:, 5:]).sum(1) + np.square(shift[:, :4]) @ _BOX_WEIGHTS
-    return float((sigmoid(noisy[:, 4]) - present) @ shift[:, 4] + present @ if_present)
+    first, present = description.first_class, sigmoid(presence(exact, description))
+    before, after = (class_scores(rows[:, first:], description) for rows in (exact, noisy))
+    classes = ((after - before) * shift[:, first:]).sum(1)
+    boxes = _box_disturbance(exact, noisy, description)
+    if not description.objectness:
+        return float(classes.sum() + present @ boxes)
+    objects = (sigmoid(noisy[:, first - 1]) - present) @ shift[:, first - 1]
+    return float(objects + present @ (classes + boxes))
+
+
+def _box_disturbance(exact: Floats, noisy: Floats, description: Description) -> Floats:
+    if description.box_coding == "distances":
+        before, after = (side_distances(rows, description.distance_bins) for rows in (exact, noisy))
+        sides = np.tile(np.maximum(before[:, :2] + before[:, 2:], 1), 2)
+        shift, weights = (after - before) / sides, _SIDE_WEIGHTS
+    else:
+        shift = noisy[:, :4] - exact[:, :4]
+        weights = _BOX_WEIGHTS if description.box_coding == "anchored" else _OFFSET_WEIGHTS
+    disturbance: Floats = np.square(shift) @ weights
+    return disturbance
 
 
 def retreat(placer: Placer, harm: dict[str, float]) -> Iterator[list[str]]:

@@ -33,9 +33,19 @@ def detect(
     ]
 
 
+def presence(rows: Floats, description: Description) -> Floats:
+    """The logit of each of `anchor_rows` holding an object: its objectness, or its best class."""
+    logits: Floats = (
+        rows[:, description.first_class - 1]
+        if description.objectness
+        else rows[:, description.first_class :].max(1)
+    )
+    return logits
+
+
 def anchor_rows(heads: list[Floats], description: Description) -> Floats:
-    """One row of logits for each anchor: tx, ty, tw, th, objectness, then the classes."""
-    width = 5 + len(description.names)
+    """One row of logits for each anchor: the box, any objectness, then the classes."""
+    width = description.anchor_channels
     return np.concatenate(
         [
             np.moveaxis(head.reshape(-1, width, head[0].size), 1, 2).reshape(-1, width)

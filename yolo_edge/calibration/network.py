@@ -3,12 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from yolo_edge.arrays import Floats
 from yolo_edge.export import graph
@@ -63,7 +61,7 @@ class FloatNetwork:
         )
         convs = {}
         for node in skeleton.graph.node:
-            if node.op_type == "Conv":
+            if node.op_type == "Conv" and node.input[1] in constants:
                 kernel, *bias = (constants[name] for name in node.input[1:])
                 cells = math.prod(shapes[node.output[0]][2:])
                 zeros = np.zeros(len(kernel), np.float32)
@@ -100,7 +98,7 @@ class FloatNetwork:
         proto.CopyFrom(self.skeleton)
         for conv in self.convs.values():
             for name, value in zip(conv.node.input[1:], (conv.kernel, conv.bias), strict=True):
-                add_constant(proto, name, value)
+                graph.add_constant(proto, name, value)
         return proto
 
     def observe(
@@ -116,9 +114,7 @@ class FloatNetwork:
         del proto
         for image in inputs:
             values = session.run(names, {INPUT_NAME: image[None]}) if names else []
-            yield {INPUT_NAME: image} | {n: v[0] for n, v in zip(names, values, strict=True)}
-
-
-def add_constant(proto: onnx.ModelProto, name: str, value: NDArray[Any]) -> str:
-    proto.graph.initializer.append(numpy_helper.from_array(value, name))
-    return name
+            yield {INPUT_NAME: image} | {
+                name: value[0] if value.shape[:1] == (1,) else value
+                for name, value in zip(names, values, strict=True)
+            }

@@ -7,6 +7,7 @@ from yolo_edge.calibration.pictures import Picture
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.export import graph
 from yolo_edge.frames import Frame
 
 # Half of FP16's largest value, to leave room for images that were not tried.
@@ -18,9 +19,9 @@ def overflowing_nodes(network: FloatNetwork, pictures: list[Picture]) -> tuple[s
     """The nodes that write or read a value over the limit, and so have to stay in FP32."""
     inputs = (picture.tensor() for picture in spread(pictures, _MOST_PICTURES))
     too_large = set()
-    for values in network.observe((node.output[0] for node in network.nodes), inputs):
+    for values in network.observe(sorted(graph.float_tensors(network.to_proto())), inputs):
         for tensor, value in values.items():
-            peak = max(value.max(), -value.min())
+            peak = max(value.max(initial=0), -value.min(initial=0))
             if not np.isfinite(peak):
                 raise YoloEdgeError(
                     f"{tensor} is NaN or infinite even in FP32: the model is broken."

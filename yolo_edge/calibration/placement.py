@@ -50,7 +50,11 @@ class Placer:
             ]
         # An INT8 layer on DLA has an INT8 output, and 255 steps are too few for a head's logits.
         logits = set(self.network.outputs)
-        logits |= {n.input[0] for n in self.network.nodes if n.op_type == "Identity"}
+        for node in reversed(self.network.nodes):
+            if node.op_type == "Identity" or (
+                node.op_type == "Concat" and node.output[0] in logits
+            ):
+                logits.update(node.input)
         heads = {self._owners.get(tensor) for tensor in logits}
         return [name for name in convs if name not in heads and name not in self.off_dla]
 

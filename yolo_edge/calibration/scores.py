@@ -1,7 +1,8 @@
 """Gives back the confidence that quantisation noise takes from objects.
 
 Noise makes an object look a little less like one, so scores sink even where every layer's mean
-is right. One offset on the heads' objectness logits undoes that.
+is right. One offset on the heads' objectness logits, or on their class logits where they have
+none, undoes that.
 """
 
 import numpy as np
@@ -10,15 +11,15 @@ from onnx import numpy_helper
 
 from yolo_edge.arrays import Floats
 from yolo_edge.calibration.agreement import CLEAR_SCORE
-from yolo_edge.calibration.inference import anchor_rows, raw_heads
+from yolo_edge.calibration.inference import anchor_rows, presence, raw_heads
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.description import Description
-from yolo_edge.export import graph
+from yolo_edge.export.heads import head_makers
 from yolo_edge.runtime.decode import class_scores, sigmoid
 
 # A larger offset would hide damage that the guard ought to see.
 _OFFSETS = np.linspace(-0.25, 0.25, 101, dtype=np.float32)
-_LEAST_OBJECTNESS_LOGIT = -3.0
+_LEAST_LOGIT = -3.0
 
 
 class ScoreRestorer:
@@ -29,20 +30,25 @@ class ScoreRestorer:
         self._references = []
         for heads in raw_heads(exact, description, pictures):
             rows = anchor_rows(heads, description)
-            likely = np.flatnonzero(rows[:, 4] > _LEAST_OBJECTNESS_LOGIT)
+            likely = np.flatnonzero(presence(rows, description) > _LEAST_LOGIT)
             self._references.append((likely, self._scores(rows[likely], np.float32(0))))
 
     def restore(self, quantised: onnx.ModelProto) -> None:
         """Changes the heads' biases in place. Heads that end in an activation cannot be moved."""
-        makers = graph.producers(quantised.graph)
-        convs = [makers[head.output] for head in self._description.heads]
-        if any(conv.op_type != "Conv" for conv in convs):
+        description = self._description
+        heads = [head_makers(quantised.graph, head) for head in description.heads]
+        if any(node.op_type != "Conv" for convs in heads for node in convs):
             return
-        offset = self._best_offset(quantised)
-        for tensor in quantised.graph.initializer:
-            if any(tensor.name == conv.input[2] for conv in convs):
-                bias = numpy_helper.to_array(tensor).copy()
-                bias[4 :: 5 + len(self._description.names)] += offset
+        offsets = np.zeros(description.anchor_channels, np.float32)
+        first = description.first_class
+        moved = slice(first - 1, first) if description.objectness else slice(first, None)
+        offsets[moved] = self._best_offset(quantised)
+        stored = {tensor.name: tensor for tensor in quantised.graph.initializer}
+        for head, convs in zip(description.heads, heads, strict=True):
+            left = np.tile(offsets, len(head.anchors))
+            for tensor in (stored[conv.input[2]] for conv in convs):
+                own, left = np.split(left, tensor.dims)
+                bias = numpy_helper.to_array(tensor) + own
                 tensor.CopyFrom(numpy_helper.from_array(bias, tensor.name))
 
     def _best_offset(self, quantised: onnx.ModelProto) -> float:
@@ -57,5 +63,8 @@ class ScoreRestorer:
         return float(_OFFSETS[np.abs(excess).argmin()]) if excess.any() else 0.0
 
     def _scores(self, rows: Floats, offset: Floats | np.float32) -> Floats:
-        best_class: Floats = class_scores(rows[:, 5:], self._description).max(1)
-        return sigmoid(rows[:, 4] + offset) * best_class
+        description = self._description
+        scores = sigmoid(presence(rows, description) + offset)
+        if description.objectness:
+            scores *= class_scores(rows[:, description.first_class :], description).max(1)
+        return scores

@@ -48,7 +48,7 @@ classes_option = click.option(
 
 
 def model_options(command: Command) -> Command:
-    """MODEL, --cfg, --names and --resize: the like-named arguments of `Detector`."""
+    """MODEL and what may be said of it: the like-named arguments of `Detector`."""
     return together(
         click.argument("model", required=False, type=click.Path(path_type=Path)),
         click.option("--cfg", type=EXISTING_FILE, help="The cfg, if not beside the weights."),
@@ -57,6 +57,12 @@ def model_options(command: Command) -> Command:
             "--resize",
             type=click.Choice(["stretch", "letterbox"]),
             help="How frames are fitted to the input.  [default: as the model says]",
+        ),
+        size_option,
+        click.option(
+            "--family",
+            type=click.Choice(["v5", "v8", "end-to-end", "yolox"]),
+            help="How to read another tool's ONNX file, if its graph does not tell.",
         ),
     )(command)
 

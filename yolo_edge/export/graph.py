@@ -1,9 +1,10 @@
 """Looking things up in an ONNX graph."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
@@ -18,6 +19,18 @@ def constants(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
 
 
+def add_constant(proto: onnx.ModelProto, name: str, value: NDArray[Any]) -> str:
+    proto.graph.initializer.append(numpy_helper.from_array(value, name))
+    return name
+
+
+def drop_unread_constants(graph: onnx.GraphProto) -> None:
+    read = {name for node in graph.node for name in node.input}
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in read:
+            del graph.initializer[index]
+
+
 def producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
     return {name: node for node in graph.node for name in node.output}
 
@@ -30,22 +43,46 @@ def consumers(graph: onnx.GraphProto) -> defaultdict[str, list[onnx.NodeProto]]:
     return readers
 
 
+def nodes_after(graph: onnx.GraphProto, tensors: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes whose results depend on any of the tensors."""
+    reached, nodes = set(tensors), []
+    for node in graph.node:
+        if reached.intersection(node.input):
+            reached.update(node.output)
+            nodes.append(node)
+    return nodes
+
+
 def shapes(model: onnx.ModelProto) -> dict[str, tuple[int, ...]]:
-    """Every computed tensor's shape, and the input's. A free batch axis counts as 1."""
+    """Every computed tensor's shape, and the input's. A free axis counts as 1."""
+    return {
+        value.name: tuple(axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim)
+        for value in value_types(model)
+    }
+
+
+def float_tensors(model: onnx.ModelProto) -> set[str]:
+    """The computed tensors that hold float32, and the input."""
+    float32 = onnx.TensorProto.FLOAT
+    return {v.name for v in value_types(model) if v.type.tensor_type.elem_type == float32}
+
+
+def value_types(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The inferred type of every computed tensor, and the input's, for a free batch axis of 1."""
     # Inference copies its model several times, so it gets the kernels' shapes without their values.
-    small = [tensor for tensor in model.graph.initializer if np.prod(tensor.dims) <= 64]
+    small = [tensor for tensor in model.graph.initializer if math.prod(tensor.dims) <= 64]
     large = [
         helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
         for tensor in model.graph.initializer
-        if np.prod(tensor.dims) > 64
+        if math.prod(tensor.dims) > 64
     ]
     light = helper.make_graph(
         model.graph.node, "shapes", [*model.graph.input, *large], model.graph.output, small
     )
+    inputs = light.input[: len(model.graph.input)]
+    for axis in (axis for value in inputs for axis in value.type.tensor_type.shape.dim[:1]):
+        axis.dim_value = axis.dim_value or 1
     inferred = onnx.shape_inference.infer_shapes(
         helper.make_model(light, opset_imports=model.opset_import), strict_mode=True
     ).graph
-    return {
-        value.name: tuple(axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim)
-        for value in (*model.graph.input, *inferred.value_info, *inferred.output)
-    }
+    return [*inputs, *inferred.value_info, *inferred.output]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export.graph import attribute, constants, consumers, producers
+from yolo_edge.export.graph import attribute, constants, consumers, float_tensors, producers
 from yolo_edge.onnx_model import OnnxModel
 
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
@@ -49,7 +49,7 @@ def typed_fp16(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> onnx.Model
         # say the same, at the cost of several copies of the weights.
         typed.opset_import[0].version = _FP16_QDQ_OPSET
         typed.ir_version = max(typed.ir_version, _FP16_QDQ_IR_VERSION)
-    retyper = _Retyper(model.graph, typed.graph, fp32_nodes)
+    retyper = _Retyper(model, typed.graph, fp32_nodes)
     for node in model.graph.node:
         retyper.add(node)
     for output in typed.graph.output:
@@ -59,8 +59,10 @@ def typed_fp16(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> onnx.Model
 
 class _Retyper:
     def __init__(
-        self, source: onnx.GraphProto, target: onnx.GraphProto, fp32_nodes: frozenset[str]
+        self, model: onnx.ModelProto, target: onnx.GraphProto, fp32_nodes: frozenset[str]
     ) -> None:
+        source = model.graph
+        self._floats = float_tensors(model)
         self.types: dict[str, int] = {value.name: TensorProto.FLOAT for value in source.input}
         self._target = target
         self._fp32_nodes = fp32_nodes
@@ -82,10 +84,9 @@ class _Retyper:
                     # Values already on the grid keep their integers when the scale is rounded.
                     value = _rounded(source, self._constants)
                 node.input[position] = self._store(name, value, wanted)
-            elif name and self.types[name] not in (wanted, TensorProto.INT8):
+            elif name in self._floats and self.types[name] != wanted:
                 node.input[position] = self._cast(name, wanted)
-        result = TensorProto.INT8 if node.op_type == "QuantizeLinear" else kind
-        self.types |= dict.fromkeys(node.output, result)
+        self.types |= dict.fromkeys(self._floats.intersection(node.output), kind)
         self._target.node.append(node)
 
     def _is_fp32(self, node: onnx.NodeProto) -> bool:

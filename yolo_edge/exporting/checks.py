@@ -22,6 +22,7 @@ from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.engine import ensure_engine
+from yolo_edge.export.heads import channels_of
 from yolo_edge.export.precision import implicit_int8
 from yolo_edge.exporting.report import EngineReport
 from yolo_edge.frames import Frame
@@ -56,6 +57,9 @@ def check_against_pytorch(model: OnnxModel, source: DarknetModel, picture: Pictu
     network.load_weights(source.weights)
     with torch.no_grad():
         expected = [head[0].numpy() for head in network(torch.from_numpy(picture.tensor()[None]))]
+    # The export may have cut classes out.
+    kept = channels_of(source.description, model.description.names)
+    expected = [head[np.resize(kept, len(head))] for head in expected]
     (written,) = raw_heads(model.proto, model.description, [picture])
     error = float(np.max([np.abs(a - b).max() for a, b in zip(expected, written, strict=True)]))
     if not error <= _PYTORCH_TOLERANCE * max(1, *(np.abs(head).max() for head in expected)):

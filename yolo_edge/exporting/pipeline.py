@@ -23,9 +23,11 @@ from yolo_edge.description import BuildOptions, Precision, decode
 from yolo_edge.errors import NoDlaError, YoloEdgeError
 from yolo_edge.export.dla import fallback_nodes, rewrite_for_dla
 from yolo_edge.export.engine import can_build, ensure_engine
+from yolo_edge.export.heads import keep_classes
 from yolo_edge.exporting.checks import WrongEngineError, check_against_pytorch, check_engine
 from yolo_edge.exporting.page import render_page
 from yolo_edge.exporting.report import BUILT_LATER, EngineReport, Int8Report, Report
+from yolo_edge.exporting.sizes import suggest_size
 from yolo_edge.files import read_text, replacing, unused_run_folder
 from yolo_edge.models import LoadedModel, Overrides, find_model, load_model
 from yolo_edge.onnx_model import MODEL_FILE, OnnxModel
@@ -46,6 +48,7 @@ class ExportOptions:
     ranges: RangeMethod | None = None
     max_drop: float | None = None
     batch: int | None = None
+    classes: tuple[str, ...] | None = None
     dla_core: int | None = None
     output: Path | None = None
     overrides: Overrides = field(default_factory=Overrides)
@@ -56,14 +59,19 @@ def export_model(model: Path | None, options: ExportOptions) -> Path:
     loaded = load_model(find_model(model, (BEST_FILE,)), options.overrides)
     wanted = _with_build_options(loaded, options)
     _refuse_conflicts(loaded, wanted, options)
+    if options.classes:
+        wanted = keep_classes(wanted, options.classes)
     dataset = load_dataset(options.data) if options.data else None
     pictures = _gather_pictures(loaded, options, dataset)
-    if loaded.source is None and wanted.build == loaded.onnx.build and not options.output:
+    unchanged = wanted.build == loaded.onnx.build and not options.classes
+    if loaded.is_export and unchanged and not options.output:
         engine = _checked_engine(wanted, loaded.path.parent, pictures)
         log.info("%s", "\n".join(engine.summary()) if engine else BUILT_LATER)
         return loaded.path.parent
 
     report = Report(loaded.path.name, wanted.description.input, wanted.build)
+    if not (loaded.is_export or options.overrides.size):
+        report.suggested_size = suggest_size(wanted.description, pictures)
     quantised = None
     if loaded.onnx.build.precision == "int8":
         report.int8 = _earlier_findings(loaded.path)
@@ -105,9 +113,16 @@ def _with_build_options(loaded: LoadedModel, options: ExportOptions) -> OnnxMode
 
 def _refuse_conflicts(loaded: LoadedModel, wanted: OnnxModel, options: ExportOptions) -> None:
     before, after = loaded.onnx.build, wanted.build
+    if reason := wanted.why_cpu_only():
+        raise YoloEdgeError(f"{loaded.path} runs only on the CPU, and needs no export. {reason}")
+    if wanted.keeps_box_arithmetic and (after.precision == "int8" or after.max_batch > 1):
+        raise YoloEdgeError(
+            f"The box arithmetic of {loaded.path} cannot be separated from its network, so it "
+            "takes neither --int8 nor --batch. Export it with --fp16."
+        )
     tunes_int8 = options.ranges is not None or options.max_drop is not None
     retargets = after.precision != "int8" or (before.dla_core is None) != (after.dla_core is None)
-    if before.precision == "int8" and (tunes_int8 or retargets):
+    if before.precision == "int8" and (tunes_int8 or retargets or options.classes):
         raise YoloEdgeError(
             f"{loaded.path} is already quantised. For these options, export again from the "
             "weights, the checkpoint or a float export."
@@ -155,7 +170,8 @@ def _gather_pictures(
 def _checked_float_model(
     loaded: LoadedModel, model: OnnxModel, pictures: list[Picture], report: Report
 ) -> OnnxModel:
-    model = replace(model, proto=onnxsim.simplify(model.proto)[0])
+    if loaded.source:
+        model = replace(model, proto=onnxsim.simplify(model.proto)[0])
     if model.build.dla_core is not None:
         model = rewrite_for_dla(model)
     probes = pictures or extreme_pictures(model.description.input)

@@ -127,6 +127,7 @@ class Report(msgspec.Struct):
     int8: Int8Report | None = None
     engine: EngineReport | None = None
     backend: str = "cpu"
+    suggested_size: tuple[int, int] | None = None
     version: int = 1
 
     def summary(self) -> list[str]:
@@ -144,9 +145,17 @@ class Report(msgspec.Struct):
             lines.append(f"No activation overflows FP16 on {self.overflow_checked_on}.")
         if self.dla_fallback is not None:
             lines.append(f"Falling back from DLA to the GPU: {_some(tuple(self.dla_fallback))}.")
+        if self.suggested_size:
+            lines.append(_size_advice(self.input, *self.suggested_size))
         if self.engine:
             return [*lines, *self.engine.summary()]
         return [*lines, BUILT_LATER]
+
+
+def _size_advice(spec: InputSpec, width: int, height: int) -> str:
+    saving = 1 - width * height / (spec.width * spec.height)
+    effect = "by skipping the padding" if spec.resize == "letterbox" else "but check it with `eval`"
+    return f"--size {width}x{height} fits these images, and is {saving:.0%} less work, {effect}."
 
 
 def _score_counts(found: list[Detections]) -> list[int]:

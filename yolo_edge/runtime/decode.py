@@ -71,10 +71,8 @@ def side_distances(rows: Floats, bins: int) -> Floats:
     """Left, top, right and bottom, in strides."""
     if bins == 1:
         return rows[:, :4]
-    means: Floats = softmax(rows[:, : 4 * bins].reshape(-1, 4, bins)) @ np.arange(
-        bins, dtype=np.float32
-    )
-    return means
+    shares = softmax(rows[:, : 4 * bins].reshape(-1, 4, bins))
+    return np.asarray(shares @ np.arange(bins, dtype=np.float32), np.float32)
 
 
 def decode_scores(rows: Floats, description: Description) -> Floats:

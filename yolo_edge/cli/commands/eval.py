@@ -35,7 +35,7 @@ def command(data: Path, split: str | None, as_json: bool, **detector_options: An
         samples = dataset.split(split)
         log.info("Scoring %d images (split %s) on %s.", len(samples), split, detector.backend)
         progress = tqdm(samples, unit="image", disable=None, leave=False)
-        found = [detector(read_image(sample.image)) for sample in progress]
+        found = list(detector.detect_each(read_image(sample.image) for sample in progress))
         scores = score(found, samples, detector.names, dataset.names)
         backend = detector.backend
     if unknown := scores.unknown_to_model:

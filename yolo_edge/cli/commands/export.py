@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from yolo_edge.cli.options import EXISTING_PATH, OUTPUT_FOLDER, model_options, size_option
+from yolo_edge.cli.options import EXISTING_PATH, OUTPUT_FOLDER, classes_option, model_options
 
 
 @click.command("export")
@@ -31,7 +31,7 @@ from yolo_edge.cli.options import EXISTING_PATH, OUTPUT_FOLDER, model_options, s
     type=click.Choice(["mse", "minmax", "percentile", "entropy"]),
     help="How INT8 ranges are chosen.  [default: mse]",
 )
-@size_option
+@classes_option
 @click.option(
     "--batch", type=click.IntRange(min=1), metavar="N", help="Serve 1 to N frames.  [default: 1]"
 )
@@ -42,8 +42,9 @@ from yolo_edge.cli.options import EXISTING_PATH, OUTPUT_FOLDER, model_options, s
 def command(model: Path | None, **options: Any) -> None:
     """Write model.onnx and its report, and build the TensorRT engine.
 
-    MODEL is a .weights file, a checkpoint, a training folder or an earlier export. Left out, it
-    is the newest checkpoint under ./runs. The export's folder is printed.
+    MODEL is a .weights file, a checkpoint, a training folder, another YOLO's .onnx file or an
+    earlier export. Left out, it is the newest checkpoint under ./runs. The export's folder is
+    printed.
     """
     from yolo_edge.exporting import ExportOptions, export_model
     from yolo_edge.models import Overrides
@@ -52,5 +53,5 @@ def command(model: Path | None, **options: Any) -> None:
     if len(chosen) > 1:
         raise click.UsageError(f"Choose one of --{' and --'.join(chosen)}.")
     options["precision"] = next(iter(chosen), None)
-    overrides = Overrides(*map(options.pop, ("cfg", "names", "resize", "size")))
+    overrides = Overrides(*map(options.pop, ("cfg", "names", "resize", "size", "family")))
     click.echo(export_model(model, ExportOptions(overrides=overrides, **options)))

@@ -1,0 +1,1 @@
+"""Other tools' ONNX detectors, turned into models that describe themselves."""

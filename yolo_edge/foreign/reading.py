@@ -1,0 +1,177 @@
+"""Recognises a graph's family, and gives the model that describes it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+from msgspec import structs
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
+
+from yolo_edge.description import BuildOptions, FamilyName
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.export import graph
+from yolo_edge.foreign.cutting import Cut
+from yolo_edge.foreign.families import FAMILIES, Layout
+from yolo_edge.foreign.metadata import Metadata
+from yolo_edge.foreign.normalise import bare, input_size, pinned, portable, resized
+from yolo_edge.foreign.outputs import classes_in, fits, restate
+from yolo_edge.limits import MAX_CLASSES, require_input_within, require_within
+from yolo_edge.names import class_names, read_names
+from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
+
+_TASKS = {
+    "segment": "a segmentation",
+    "pose": "a pose",
+    "obb": "an oriented-box",
+    "classify": "a classification",
+}
+# What ONNX's libraries raise over a graph. ONNX Runtime's errors share no base class.
+_GRAPH_ERRORS = (
+    RuntimeError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    onnx.version_converter.ConvertError,
+    runtime_errors.Fail,
+    runtime_errors.InvalidArgument,
+    runtime_errors.InvalidGraph,
+    runtime_errors.NotImplemented,
+    runtime_errors.RuntimeException,
+)
+
+
+def read_foreign(
+    proto: onnx.ModelProto,
+    path: Path,
+    family: FamilyName | None = None,
+    size: tuple[int, int] | None = None,
+    names: Path | None = None,
+) -> OnnxModel:
+    """`proto` is the content of `path`, and is used up. The rest is what the user says of it."""
+    try:
+        metadata = Metadata.read(proto)
+        if metadata.task not in (None, "detect"):
+            raise _not_a_detector(metadata.task)
+        traced = _traced_size(proto, size or metadata.size)
+        listed = read_names(names) if names else metadata.names
+        model = _recognise(pinned(proto, traced), metadata, family, listed)
+        model = resized(model, size) if size and size != traced else model
+    except YoloEdgeError as error:
+        raise YoloEdgeError(f"{path}: {error}") from error
+    except _GRAPH_ERRORS as error:
+        hint = " --size has to be a multiple of its largest stride, usually 32." if size else ""
+        raise YoloEdgeError(f"{path} has a graph that cannot be run.{hint}\n{error}") from error
+    classes = len(model.description.names)
+    if names or not listed:
+        listed = class_names(names, [path], classes)
+    elif len(listed) != classes:
+        raise YoloEdgeError(
+            f"{path} names {len(listed)} classes in its metadata, but its head has {classes}. "
+            "Give the right ones with --names."
+        )
+    return replace(model, description=structs.replace(model.description, names=listed))
+
+
+def _traced_size(proto: onnx.ModelProto, wanted: tuple[int, int] | None) -> tuple[int, int]:
+    width, height = input_size(proto)
+    if not (width and height):
+        if wanted is None:
+            raise YoloEdgeError(
+                "It takes any input size, and does not say which it was trained at. "
+                "Pass that size, such as --size 640."
+            )
+        width, height = width or wanted[0], height or wanted[1]
+    require_input_within("It", *map(max, (width, height), wanted or (0, 0)))
+    return width, height
+
+
+def _recognise(
+    proto: onnx.ModelProto,
+    metadata: Metadata,
+    said: FamilyName | None,
+    names: tuple[str, ...] | None,
+) -> OnnxModel:
+    shapes = graph.shapes(proto)
+    output, *others = (shapes.get(value.name, ()) for value in proto.graph.output)
+    operators = {node.op_type for node in proto.graph.node}
+    if len(output) == 2 and not operators & {"NonMaxSuppression", "TopK"}:
+        raise _not_a_detector("classify")
+    if len(output) != 3:
+        raise YoloEdgeError(
+            f"Its first output is shaped {output}, which is no YOLO's list of boxes. Export it "
+            "with its detection layer and without NMS."
+        )
+    if any(len(shape) == 4 for shape in others):
+        raise _not_a_detector("segment")
+    if {"Sin", "Cos"} <= operators:
+        raise _not_a_detector("obb")
+    if "GridSample" in operators:
+        raise YoloEdgeError("It is a DETR, not a YOLO.")
+    del proto.graph.output[1:]
+
+    cut = Cut(proto)
+    ranks_without_nms = "TopK" in operators and "NonMaxSuppression" not in operators
+    shaped_like = []
+    for name, family in FAMILIES.items():
+        if (family.nms_kind == "none") != ranks_without_nms:
+            continue
+        if (description := cut.describe(family)) is None:
+            continue
+        if cut.confirms(family, description):
+            if said not in (None, name):
+                raise YoloEdgeError(
+                    f"Its graph is of the family {name}. Leave out --family {said}."
+                )
+            return OnnxModel(portable(cut.body(description)), description, BuildOptions())
+        shaped_like.append(name)
+    # A box, the classes and a third branch, in the layouts of Ultralytics.
+    if len(cut.channels) == 3 and (sum(cut.channels[1:]) + 4 == output[1] or ranks_without_nms):
+        raise _not_a_detector("pose")
+    if not said and not shaped_like:
+        said = _family_by_metadata(metadata, output)
+    if not said:
+        raise YoloEdgeError(
+            f"Neither its graph nor its metadata says how to read its output, shaped {output}. If "
+            f"it follows one of these families, name it with --family: {', '.join(FAMILIES)}."
+        )
+    layout = "rows" if said == "yolox" and "Exp" in operators else FAMILIES[said].layouts[0]
+    return _uncut(proto, cut, said, layout, names)
+
+
+def _family_by_metadata(metadata: Metadata, output: tuple[int, ...]) -> FamilyName | None:
+    """Only exporters after v5 state a task."""
+    candidates: list[FamilyName] = ["v8", "end-to-end"] if metadata.task else ["v5"]
+    classes = len(metadata.names or ())
+    fitting = [name for name in candidates if fits(FAMILIES[name].layouts[0], output, classes)]
+    return fitting[0] if classes and len(fitting) == 1 else None
+
+
+def _uncut(
+    proto: onnx.ModelProto,
+    cut: Cut,
+    family: FamilyName,
+    layout: Layout,
+    names: tuple[str, ...] | None,
+) -> OnnxModel:
+    """The graph with its own box arithmetic, which is kept in FP32."""
+    shapes = graph.shapes(proto)
+    output = shapes[proto.graph.output[0].name]
+    batch, _, height, width = shapes[INPUT_NAME]
+    if batch > 1:
+        raise YoloEdgeError(f"Its head is fixed to {batch} images at once. Export it with batch 1.")
+    if layout == "ranked" and not names:
+        raise YoloEdgeError("It does not say how many classes it has. List them with --names.")
+    classes = classes_in(layout, output) or len(names or ())
+    if not fits(layout, output, classes):
+        raise YoloEdgeError(f"Its output, shaped {output}, is not that of the family {family}.")
+    require_within("It", classes, "classes", MAX_CLASSES)
+    description = restate(proto, layout, FAMILIES[family].describe(width, height, classes))
+    proto = bare(proto, batch)
+    floats = graph.float_tensors(proto)
+    tail = graph.nodes_after(proto.graph, cut.ends or [INPUT_NAME])
+    fp32_nodes = tuple(node.name for node in tail if floats.issuperset(node.output))
+    return OnnxModel(proto, description, BuildOptions(fp32_nodes=fp32_nodes))
+
+
+def _not_a_detector(task: str | None) -> YoloEdgeError:
+    kind = _TASKS.get(str(task)) or f"a {task!r:.40}"
+    return YoloEdgeError(f"It is {kind} model, and yolo-edge runs only detectors of upright boxes.")
