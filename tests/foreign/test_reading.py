@@ -129,7 +129,9 @@ def test_other_arithmetic_is_kept_and_its_family_asked_for(tmp_path, kind, famil
 def hide_convolutions(path):
     """Makes the box arithmetic depend on more than the last convolutions, as YOLO-World's does."""
     proto = onnx.load(path)
-    for node in [node for node in proto.graph.node if any("ends." in n for n in node.input)]:
+    for node in [
+        node for node in proto.graph.node if node.op_type == "Conv" and "ends." in node.input[1]
+    ]:
         proto.graph.node.append(helper.make_node("Max", [node.name, "floor"], node.output))
         node.output[0] = node.name
     proto.graph.node.append(helper.make_node("ReduceSum", ["input"], ["total"]))
@@ -156,7 +158,7 @@ def test_a_head_that_cannot_be_cut_is_read_from_its_output(tmp_path, kind, metad
 
 def test_a_family_that_the_graph_contradicts_is_refused(tmp_path):
     write(tmp_path / "model.onnx", "yolox")
-    with pytest.raises(YoloEdgeError, match="family yolox. Leave out --family v5"):
+    with pytest.raises(YoloEdgeError, match=r"family yolox\. Leave out --family v5"):
         Detector(tmp_path / "model.onnx", family="v5")
 
 
