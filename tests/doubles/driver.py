@@ -49,6 +49,17 @@ class Driver:
         """From now on every launch and wait fails, as after a kernel's fault."""
         self.library.double_break()
 
+    def skip_graphs(self):
+        """From now on launching a graph does nothing, which leaves only the host's work."""
+        self.library.double_skip_graphs()
+
+    def take_traffic(self):
+        """Bytes that kernels touched since the last time, counted once, in 32-byte sectors."""
+        counts = (ctypes.c_size_t * 4)()
+        self.library.double_take_traffic(counts)
+        kinds = ("device read", "device written", "pinned read", "pinned written")
+        return dict(zip(kinds, counts, strict=True))
+
     def take_violations(self):
         taken, self.host_errors = self.host_errors, []
         return self.library.double_take_violations().decode().splitlines() + taken

@@ -32,12 +32,13 @@ struct CUevent_st { CUstream stream; std::chrono::steady_clock::time_point time;
 namespace {
 
 std::mutex mutex;
-bool plugged_in;
+bool plugged_in, skips_graphs;
 CUresult sticky;
 std::string violations;
 std::map<std::string, int> calls;
 std::multimap<std::string, CUresult> next_failure;
 std::set<const void*> handles;
+std::vector<CUstream> streams;
 thread_local int context_depth;
 thread_local CUstream capturing;
 
@@ -120,10 +121,12 @@ extern "C" {
 // Controls, for tests/doubles/driver.py.
 void double_reset(int plugged) {
     std::lock_guard lock(mutex);
-    plugged_in = plugged, sticky = OK;
+    plugged_in = plugged, skips_graphs = false, sticky = OK;
     violations.clear(), calls.clear(), next_failure.clear();
 }
 void double_fail_next(const char* name, CUresult status) { next_failure.emplace(name, status); }
+void double_skip_graphs() { skips_graphs = true; }
+void double_take_traffic(size_t* bytes) { std::lock_guard lock(mutex); take_traffic(bytes); }
 void double_break() { sticky = CUDA_ERROR_ILLEGAL_ADDRESS; }
 const char* double_take_violations() {
     static std::string taken;
@@ -206,9 +209,19 @@ CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr address, size_t size, CUstrea
     return enqueue(stream, [=] { memcpy(host, reinterpret_cast<void*>(address), size); });
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned) { IN_CONTEXT; return create(stream, {}); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+    IN_CONTEXT; create(stream, {});
+    streams.push_back(*stream);
+    return OK;
+}
 CUresult cuStreamDestroy(CUstream stream) { IN_CONTEXT; REQUIRE(!stream->captured); return destroy(stream); }
 CUresult cuStreamSynchronize(CUstream stream) { IN_CONTEXT; return drain(stream); }
+CUresult cuCtxSynchronize() {
+    IN_CONTEXT;
+    for (CUstream stream : std::vector(streams))
+        if (handles.count(stream)) TRY(drain(stream));
+    return OK;
+}
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
     IN_CONTEXT;
     // The function is Python's, and another thread may hold the GIL while it waits for the mutex.
@@ -282,6 +295,7 @@ CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned lon
 }
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     IN_CONTEXT; REQUIRE(handles.count(executable));
+    if (skips_graphs) return OK;
     for (auto& step : executable->work) TRY(enqueue(stream, step));
     return OK;
 }

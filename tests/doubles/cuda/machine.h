@@ -37,6 +37,10 @@ extern std::map<uintptr_t, Region> regions;  // live allocations, by address
 // Runs a whole grid. Gives the first fault found, or "".
 std::string run_grid(const Kernel& kernel, Index grid, unsigned threads, const void* parameter);
 
+// The 32-byte sectors that kernels have touched since the last call, in bytes:
+// read and written in device memory, then read and written in pinned memory.
+void take_traffic(size_t bytes[4]);
+
 // For kernels. `site` is the line of the call, at which all threads must meet.
 void block_barrier(int site);
 const unsigned* warp_exchange(unsigned mask, unsigned value, int site);

@@ -184,6 +184,21 @@ std::string run_grid(const Kernel& kernel, Index grid, unsigned count, const voi
     return fault;
 }
 
+void take_traffic(size_t bytes[4]) {
+    static uint32_t taken_at;
+    for (auto& [_, region] : regions)
+        for (size_t first = 0; first < region.words.size(); first += 8) {
+            bool read = false, written = false;
+            for (size_t at = first; at < std::min(first + 8, region.words.size()); ++at) {
+                read |= region.words[at].read_at > taken_at;
+                written |= region.words[at].written_at > taken_at;
+            }
+            bytes[2 * region.pinned] += 32 * read;
+            bytes[2 * region.pinned + 1] += 32 * written;
+        }
+    taken_at = now;
+}
+
 void block_barrier(int site) { wait_as(AT_BARRIER, site); }
 
 const unsigned* warp_exchange(unsigned mask, unsigned value, int site) {

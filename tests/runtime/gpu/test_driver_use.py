@@ -190,6 +190,15 @@ def test_a_backend_dropped_unclosed_is_freed(fake_gpu):
     assert fake_gpu.driver.live_objects() == before
 
 
+def test_no_garbage_is_collected_during_a_capture(fake_gpu):
+    seen = []
+    fake_gpu.tensorrt.sabotage = lambda: seen.append((fake_gpu.driver.capturing(), gc.isenabled()))
+    with opened(small_model()) as backend:
+        backend.detect([scene(80, 60, 0)])
+    assert seen == [(False, True), (True, False)]
+    assert gc.isenabled()
+
+
 def test_another_models_engine_is_refused(fake_gpu):
     model = small_model(max_batch=2)
     more_classes = structs.replace(model.description, names=tuple("abcd"))
@@ -207,7 +216,7 @@ def test_a_detector_builds_a_damaged_engine_again(fake_gpu, tmp_path, caplog):
     with Detector(tmp_path, conf=THRESHOLDS.conf) as detector:
         assert detector.backend == "tensorrt"
         assert_same_but_for_near_ties(detector(frame), *on_cpu(model, THRESHOLDS, [frame]))
-    assert "cannot load" in caplog.text
+    assert "is damaged" in caplog.text
 
 
 def test_bindings_newer_than_the_driver_are_named(fake_gpu, monkeypatch):

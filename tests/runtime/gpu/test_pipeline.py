@@ -167,14 +167,15 @@ def test_timing_an_engine(backend_name):
 @pytest.mark.parametrize(
     ("weights", "conf"),
     [
-        ("yolo-fastest-1.1", 0.25),
-        ("yolo-fastest-1.1", 0.001),
-        ("MobileNetV2-YOLOv3-Nano-voc", 0.25),
+        ("yolo-fastest-1.1.weights", 0.25),
+        ("yolo-fastest-1.1.weights", 0.001),
+        ("MobileNetV2-YOLOv3-Nano-voc.weights", 0.25),
+        ("yolox_nano.onnx", 0.25),
     ],
 )
 def test_a_real_model_on_real_images(machine, backend_name, weights, conf):
     names = data("models/voc.names") if "voc" in weights else None
-    model = load_model(data(f"models/{weights}.weights"), Overrides(names=names)).onnx
+    model = load_model(data(f"models/{weights}"), Overrides(names=names)).onnx
     model = replace(model, build=BuildOptions("fp32"))
     frames = [Frame((read_image(path),)) for path in images_under(data("coco/val2017"))[:7]]
     expected = on_cpu(model, Thresholds(conf), frames)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from msgspec import structs
+from onnx import parser
 
 from tests.export.samples import noise
 from tests.networks import random_model
@@ -59,6 +60,60 @@ def test_fp16_leaves_the_listed_nodes_in_fp32():
     every_node = tuple(node.name for node in model.proto.graph.node)
     exact = replace(model, build=structs.replace(model.build, fp32_nodes=every_node))
     np.testing.assert_allclose(*both_ways(exact), atol=1e-5)
+
+
+def graph_of(body):
+    """A model of that text, whose one head has the name of our small model's first."""
+    model = small_model()
+    head = model.description.heads[0]
+    text = f"""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[N, 3, 48, 64] {INPUT_NAME}) => (float[N, C, H, W] {head.output}) {{
+            x = Identity({INPUT_NAME})  {body}  {head.output} = Identity(y) }}"""
+    description = structs.replace(model.description, heads=(head,))
+    return replace(model, proto=parser.parse_model(text), description=description)
+
+
+def ints(**lists):
+    return " ".join(
+        f"{name} = Constant<value = int64[{len(values)}] {{{str(values)[1:-1]}}}>()"
+        for name, values in lists.items()
+    )
+
+
+SCALES = "s = Constant<value = float[4] {1, 1, 2, 3}>()"
+OTHER_TOOLS = {
+    "attention": ints(rows=[0, 2, 72, -1], sizes=[16, 16, 40], back=[-1, 5, 16, 64])
+    + """ r = Reshape(x, rows)  q, k, v = Split<axis = 2>(r, sizes)
+        t = Transpose<perm = [0, 1, 3, 2]>(q)  m = MatMul(t, k)
+        c = Constant<value = float {0.25}>()  scaled = Mul(m, c)  w = Softmax(scaled)
+        o = MatMul(v, w)  y = Reshape(o, back)""",
+    "focus": ints(a=[1, 0], b=[2**63 - 1, -3], axes=[2, -1], by=[2, 3])
+    + " y = Slice(x, a, b, axes, by)",
+    "plain slice": ints(a=[0, 1], b=[9, 2]) + " y = Slice(x, a, b)",
+    "box arithmetic": """a, b, c = Split<axis = 1>(x)  two = Constant<value = float {2}>()
+        d = Sub(a, b)  e = Exp(c)  f = Div(d, e)  g = Pow(f, two)  y = HardSwish(g)""",
+    "upsampling": SCALES + " y = Resize(x, , s)",
+}
+
+
+@pytest.mark.parametrize("name", OTHER_TOOLS)
+def test_operators_of_other_tools(name):
+    np.testing.assert_allclose(*both_ways(graph_of(OTHER_TOOLS[name])), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (SCALES + ' y = Resize<mode = "linear">(x, , s)', "Resize"),
+        (SCALES + ' y = Resize<nearest_mode = "ceil">(x, , s)', "Resize"),
+        (ints(a=[9], b=[0], axes=[2], by=[-1]) + " y = Slice(x, a, b, axes, by)", "Slice"),
+        ("y = MaxPool<kernel_shape = [5, 5], strides = [2, 2], ceil_mode = 1>(x)", "MaxPool"),
+        ("y = Reshape(x, x)", "Reshape"),
+    ],
+)
+def test_a_form_that_would_be_computed_wrongly_is_refused(body, kind):
+    with pytest.raises(YoloEdgeError, match=f"cannot run the {kind} node"):
+        TorchGraph(graph_of(body), "cpu")
 
 
 def test_an_unknown_operator_is_named():

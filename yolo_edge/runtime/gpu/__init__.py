@@ -40,7 +40,7 @@ def time_engine(model: OnnxModel, engine: Path) -> float:
     with _loaded(model, engine) as (gpu, network):
         from yolo_edge.runtime.gpu.pipeline import run_and_record
 
-        return gpu.median_seconds(run_and_record(gpu, network, lambda: network.enqueue(1)))
+        return gpu.median_seconds(run_and_record(gpu, network.capture, lambda: network.enqueue(1)))
 
 
 def layer_precisions(model: OnnxModel, engine: Path) -> dict[str, str]:

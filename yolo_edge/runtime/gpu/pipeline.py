@@ -1,5 +1,6 @@
 """Frames to detections on the GPU: one copy, one graph launch and one wait."""
 
+import gc
 import logging
 import threading
 import time
@@ -79,7 +80,7 @@ class GpuBackend:
             self._drain()
             stages = self._stages(size)
             if size not in self._networks_alone:
-                recorded = run_and_record(self._gpu, self._network, stages["network"])
+                recorded = run_and_record(self._gpu, self._network.capture, stages["network"])
                 self._networks_alone[size] = recorded
             stages["network"] = self._networks_alone[size]
             began = time.perf_counter()
@@ -114,7 +115,7 @@ class GpuBackend:
             launch()
         else:
             plain = partial(_enqueue_all, self._stages(batch.size).values())
-            self._launches[batch.size] = run_and_record(self._gpu, self._network, plain)
+            self._launches[batch.size] = run_and_record(self._gpu, self._network.capture, plain)
         self._running = batch
         self._cut_short = False
         return batch
@@ -149,18 +150,24 @@ class GpuBackend:
         }
 
 
-def run_and_record(gpu: Gpu, network: Network, plain: Enqueue) -> Enqueue:
+def run_and_record(gpu: Gpu, capture: Callable[[Enqueue], Enqueue], plain: Enqueue) -> Enqueue:
     """Runs the work once, and gives the quickest way to repeat it.
 
     Libraries set themselves up in a batch size's first run, which a graph must not hold.
     """
     plain()
     gpu.stream.synchronize()
+    # Collecting another backend would wait and free, which a capturing thread may not do.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
-        return network.capture(plain)
+        return capture(plain)
     except CaptureError as error:
         log.warning("No CUDA graph, so the network runs slower: %s", str(error))
         return plain
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _enqueue_all(stages: Iterable[Enqueue]) -> None:

@@ -12,13 +12,14 @@ from yolo_edge.runtime.gpu.device import Gpu
 from yolo_edge.runtime.gpu.graphs import Enqueue, capture
 from yolo_edge.runtime.gpu.inspector import read_precisions
 from yolo_edge.runtime.gpu.network import DeviceArray, tensor_shapes
-from yolo_edge.tensorrt_api import find_tensorrt, tensorrt_logger
+from yolo_edge.tensorrt_api import find_tensorrt, is_rtx, tensorrt_logger
 
 
 class TensorRtNetwork:
     name = "tensorrt"
     _runtime: Any = None
     _engine: Any = None
+    _rtx_config: Any = None
 
     def __init__(self, gpu: Gpu, model: OnnxModel, path: Path) -> None:
         trt = find_tensorrt()
@@ -70,6 +71,15 @@ class TensorRtNetwork:
         self._engine = self._runtime.deserialize_cuda_engine(self._path.read_bytes())
         if self._engine is None:
             raise EngineLoadError(f"TensorRT {trt.__version__} cannot load {self._path}.")
+        if is_rtx(trt):
+            self._rtx_config = config = self._engine.create_runtime_config()
+            config.set_execution_context_allocation_strategy(
+                trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            )
+            # By default a shape starts on slow stand-by kernels, which a graph would keep for ever.
+            config.dynamic_shapes_kernel_specialization_strategy = (
+                trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            )
 
     def _allocate(
         self, trt: ModuleType, shapes: dict[str, tuple[int, ...]]
@@ -95,7 +105,9 @@ class TensorRtNetwork:
         return int(self._engine.device_memory_size)
 
     def _context_for(self, trt: ModuleType, batch: int | None, scratch: int) -> Any:
-        if hasattr(trt, "ExecutionContextAllocationStrategy"):
+        if self._rtx_config is not None:
+            context = self._engine.create_execution_context(self._rtx_config)
+        elif hasattr(trt, "ExecutionContextAllocationStrategy"):
             strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
             context = self._engine.create_execution_context(strategy)
         else:
@@ -121,5 +133,6 @@ class TensorRtNetwork:
     def _release(self) -> None:
         # TensorRT requires this order.
         self._contexts.clear()
+        self._rtx_config = None
         self._engine = None
         self._runtime = None

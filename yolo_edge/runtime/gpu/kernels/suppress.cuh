@@ -59,7 +59,7 @@ __device__ __forceinline__ unsigned rivals_among(const DetectArgs& args, const f
                                                  const int* classes, int count, float4 box, int id) {
     // A warp's lanes sift without a branch, and only then part ways over the few that touch.
     unsigned touching = 0;
-#pragma unroll 8
+#pragma unroll 4
     for (int bit = 0; bit < min(count, WARP); ++bit) {
         const float4 other = boxes[bit];
         const bool across = (other.x < box.z) & (box.x < other.z);

@@ -1,0 +1,135 @@
+"""Each ONNX operator that the torch backend runs, as a function of tensors."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import onnx
+import torch
+from onnx import helper
+from torch import Tensor
+from torch.nn import functional
+
+from yolo_edge.errors import YoloEdgeError
+
+Operation: TypeAlias = Callable[..., Tensor]
+
+_PLAIN: dict[str, Operation] = {
+    "Add": torch.add,
+    "Div": torch.div,
+    "Exp": torch.exp,
+    "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
+    "HardSwish": functional.hardswish,
+    "Identity": lambda x: x,
+    "MatMul": torch.matmul,
+    "Mul": torch.mul,
+    "Pow": torch.pow,
+    "Relu": torch.relu,
+    "Sigmoid": torch.sigmoid,
+    "Softplus": functional.softplus,
+    "Sub": torch.sub,
+    "Tanh": torch.tanh,
+}
+# Their inputs after the first are settings, which are read once.
+WITH_SETTINGS = ("Pad", "Reshape", "Resize", "Slice", "Split")
+# The coordinates and roundings under which a whole scale just repeats each pixel.
+_REPEATING = {
+    (b"asymmetric", b"floor"),
+    (b"half_pixel", b"round_prefer_floor"),
+    (b"pytorch_half_pixel", b"round_prefer_floor"),
+}
+
+
+def operation_of(node: onnx.NodeProto, settings: list[Any], part: int) -> Operation:
+    """What gives the node's output number `part`. A setting of None is not a constant."""
+    given = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+    plain_window = given.get("auto_pad", b"NOTSET") == b"NOTSET" and not given.get("ceil_mode")
+    match node.op_type, settings:
+        case _ if None in settings or (part and node.op_type != "Split"):
+            pass
+        case kind, _ if kind in _PLAIN:
+            return _PLAIN[kind]
+        case "Conv", _ if plain_window:
+            return _convolution(given)
+        case "MaxPool", _ if plain_window and set(given.get("dilations", [1])) == {1}:
+            return _max_pool(given)
+        case "LeakyRelu", _:
+            return lambda x: functional.leaky_relu(x, given.get("alpha", 0.01))
+        case "Softmax", _:
+            return lambda x: x.softmax(given.get("axis", -1))
+        case "Concat", _:
+            return lambda *parts: torch.cat(parts, given["axis"])
+        case "Split", [] | [[]]:
+            return lambda x: x.chunk(len(node.output), given.get("axis", 0))[part]
+        case "Split", [sizes]:
+            return lambda x: x.narrow(given.get("axis", 0), sum(sizes[:part]), sizes[part])
+        case "Transpose", _ if "perm" in given:
+            return lambda x: x.permute(given["perm"])
+        case "Reshape", [shape]:
+            return lambda x: x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)])
+        case "QuantizeLinear" | "DequantizeLinear", _:
+            return _quantisation(node.op_type, given.get("axis", 1))
+        case "Resize", [_, [1, 1, down, across], *_] if _repeats(given, down, across):
+            return lambda x: functional.interpolate(x, scale_factor=(down, across))
+        case "Slice", _ if all(step > 0 for steps in settings[3:] for step in steps):
+            return _slice(*settings)
+        case "Pad", [[0, before, 0, 0, 0, after, 0, 0]] if "mode" not in given:
+            return lambda x: functional.pad(x, (0, 0, 0, 0, before, after))
+    raise YoloEdgeError(
+        f"--backend torch cannot run the {node.op_type} node {node.name!r}. "
+        "Use --backend tensorrt or --backend cpu."
+    )
+
+
+def _repeats(given: Mapping[str, Any], *scales: float) -> bool:
+    coordinates = given.get("coordinate_transformation_mode", b"half_pixel")
+    return (
+        given.get("mode", b"nearest") == b"nearest"
+        and (coordinates, given.get("nearest_mode", b"round_prefer_floor")) in _REPEATING
+        and all(scale % 1 == 0 for scale in scales)
+    )
+
+
+def _slice(
+    starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] = (), steps: Sequence[int] = ()
+) -> Operation:
+    cuts = list(map(slice, starts, ends, steps or [1] * len(starts)))
+
+    def apply(x: Tensor) -> Tensor:
+        index = [slice(None)] * x.ndim
+        for axis, cut in zip(axes or range(len(cuts)), cuts, strict=True):
+            index[axis] = cut
+        return x[tuple(index)]
+
+    return apply
+
+
+def _padding(given: Mapping[str, Any], fill: float) -> tuple[Operation, tuple[int, int]]:
+    """A padding step, and the padding left to the layer, which can only pad both sides alike."""
+    top, left, bottom, right = given.get("pads", (0, 0, 0, 0))
+    if (top, left) == (bottom, right):
+        return _PLAIN["Identity"], (top, left)
+    return lambda x: functional.pad(x, (left, right, top, bottom), value=fill), (0, 0)
+
+
+def _convolution(given: Mapping[str, Any]) -> Operation:
+    pad, padding = _padding(given, 0)
+    options = (given.get("strides", 1), padding, given.get("dilations", 1), given.get("group", 1))
+    return lambda x, kernel, bias=None: functional.conv2d(pad(x), kernel, bias, *options)
+
+
+def _max_pool(given: Mapping[str, Any]) -> Operation:
+    pad, padding = _padding(given, -math.inf)
+    size, stride = given["kernel_shape"], given.get("strides", 1)
+    return lambda x: functional.max_pool2d(pad(x), size, stride, padding)
+
+
+def _quantisation(kind: str, axis: int) -> Operation:
+    """Symmetric INT8, as TensorRT requires. The whole numbers are held in floats."""
+
+    def apply(x: Tensor, scale: Tensor, _zero_point: Tensor | None = None) -> Tensor:
+        if scale.numel() > 1:
+            scale = scale.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+        return (x / scale).round_().clamp_(-128, 127) if kind == "QuantizeLinear" else x * scale
+
+    return apply
