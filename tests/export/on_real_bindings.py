@@ -12,9 +12,10 @@ import pytest
 
 from tests.export.samples import quantised, small
 from tests.export.strict_bindings import Bindings
+from yolo_edge.cuda_driver import Gpu
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.builder import build_plan
-from yolo_edge.export.target import Gpu, Target
+from yolo_edge.export.target import Target
 from yolo_edge.tensorrt_api import find_tensorrt, is_rtx, tensorrt_logger, tensorrt_version
 
 trt = find_tensorrt()
@@ -30,7 +31,7 @@ def calls(label):
 
 
 def flags():
-    return {flag.name for (flag,) in calls("IBuilderConfig.set_flag")}
+    return {flag.name for (flag,) in calls("IBuilderConfig.set_flag")} - {"REQUIRE_USER_ALLOCATION"}
 
 
 def parsed():
@@ -80,6 +81,7 @@ def test_fp32_is_not_tf32_and_the_workspace_is_capped():
     assert parsed().input[0].type.tensor_type.shape.dim[0].dim_value == 1
     assert calls("Builder.create_network") == [(int(MAJOR == 8),)]
     assert bool(calls("IBuilderConfig.set_compute_capability")) == RTX
+    assert len(calls("IBuilderConfig.set_flag")) == RTX  # the one that lets a graph capture it
 
 
 def test_batches_from_one_to_n():

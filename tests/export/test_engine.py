@@ -25,12 +25,18 @@ RTX_PLAN = b"vtrt"  # how TensorRT-RTX begins a plan
 SCRIPT = """
 import logging, os, sys
 from pathlib import Path
-from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export.engine import can_build, ensure_engine
+from yolo_edge.errors import EngineLoadError, YoloEdgeError
+from yolo_edge.export.engine import can_build, ensure_engine, load_engine
 from yolo_edge.onnx_model import OnnxModel
 
 logging.basicConfig(level=logging.INFO, format="%(message)s")
 model, folder = OnnxModel.load(Path("model.onnx")), Path("export")
+
+def refuse_once(engine, refusals=[EngineLoadError("It does not load.")]):
+    if refusals:
+        raise refusals.pop()
+    return engine
+
 try:
     {}
 except YoloEdgeError as error:
@@ -39,7 +45,7 @@ except KeyboardInterrupt:
     sys.exit("interrupted")
 """
 BUILD = "print(ensure_engine(model, folder))"
-REBUILD = "ensure_engine(model, folder, rebuild=True)"
+REBUILD = "load_engine(model, folder, refuse_once)"
 
 # TensorRT-RTX, but with a step of the test's choice before each build.
 SHIM = """
@@ -126,7 +132,7 @@ class User:
         return [int(path.name.partition("-")[2]) for path in self.home.glob("builder-*")]
 
     def exported(self):
-        return {path.name: path.read_bytes() for path in self.export.iterdir()}
+        return {path.name: path.read_bytes() for path in self.export.glob("*.engine")}
 
 
 @pytest.fixture
@@ -176,14 +182,29 @@ def test_a_real_model_builds_in_every_precision(user):
     assert sizes["fp16"] < sizes["fp32"]
 
 
-def test_an_engine_is_built_once_and_again_only_on_request(user):
+def test_an_engine_is_built_once_and_again_if_one_bit_of_it_changes(user):
     user.before_each_build("pass")
     first = user.succeed()
     assert user.succeed() == first
     assert (len(user.builders()), user.messages) == (1, "")
-    (user.home / first).write_text("damaged")
-    assert user.succeed(f"print({REBUILD})") == first
-    assert user.exported()[Path(first).name].startswith(RTX_PLAN)
+    plan = bytearray((user.home / first).read_bytes())
+    plan[len(plan) // 2] ^= 1
+    (user.home / first).write_bytes(plan)
+    assert user.succeed() == first
+    why, done = user.messages.splitlines()
+    assert why.startswith(f"{first} is damaged") and done.startswith("Built")
+    assert user.exported()[Path(first).name] != plan
+
+
+@pytest.mark.parametrize("record", [None, b"\xff{", b'{"version": 2}'])
+def test_an_engine_with_no_readable_record_is_kept_until_it_fails_to_load(user, record):
+    user.before_each_build("pass")
+    path = user.home / f"{user.succeed()}.json"
+    path.unlink() if record is None else path.write_bytes(record)
+    user.succeed()
+    assert len(user.builders()) == 1
+    user.succeed(REBUILD)
+    assert user.messages.startswith("It does not load. Building") and len(user.builders()) == 2
 
 
 def test_the_cache_stands_in_for_a_folder_and_saves_its_build(user):
@@ -192,6 +213,9 @@ def test_the_cache_stands_in_for_a_folder_and_saves_its_build(user):
     assert cached.parent == user.home / "cache" / "engines"
     user.succeed()
     assert user.exported() == {cached.name: cached.read_bytes()}
+    (user.export / cached.name).write_text("damaged")
+    user.succeed()
+    assert user.exported() == {cached.name: cached.read_bytes()} and "damaged" in user.messages
     assert len(user.builders()) == 1
 
 
@@ -208,6 +232,8 @@ def test_another_tensorrt_gets_another_engine(user):
     first = user.succeed()
     user.add_module("tensorrt_rtx", SHIM.format("pass") + "__version__ = '1.8.0'")
     assert user.succeed() != first
+    why, _ = user.messages.splitlines()
+    assert "is for tensorrt_rtx 1.7" in why and "with tensorrt_rtx 1.8.0" in why
 
 
 def test_gpus_of_one_name_are_told_apart(user):
@@ -223,17 +249,23 @@ def test_gpus_of_one_name_are_told_apart(user):
     for cores in ("8", "16"):
         user.variables["CORES"] = cores
         seen.append(user.succeed(show).rsplit(" ", 1))
-    assert seen[0][0] == "True Gpu(name='Orin', capability=(8, 7), multiprocessors=8, memory_gib=8)"
+    assert seen[0][0] == "True Orin (SM 8.7, 8 SMs, 8 GiB)"
     assert seen[0][1] != seen[1][1]
     # These bindings have no TensorRT behind them.
     assert "tensorrt 10.3.0 cannot start" in user.fail()
 
 
-def test_two_processes_build_once(user):
+@pytest.mark.parametrize("earlier", ["absent", "damaged", "refused"])
+def test_two_processes_build_once(user, earlier):
+    if earlier != "absent":
+        engine = user.home / user.succeed()
+    if earlier == "damaged":
+        engine.write_text("damaged")
+    statement = f"print({REBUILD})" if earlier == "refused" else BUILD
     user.before_each_build("while not Path('go').exists(): time.sleep(0.05)")
-    first = user.start()
+    first = user.start(statement)
     wait_for(user.builders)
-    second = user.start()
+    second = user.start(statement)
     assert "Waiting for another process" in second.stderr.readline()
     (user.home / "go").touch()
     assert first.communicate(timeout=120)[0] == second.communicate(timeout=120)[0] != ""

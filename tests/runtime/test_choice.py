@@ -14,7 +14,7 @@ with_gpu = pytest.mark.usefixtures("fake_gpu")
 @pytest.fixture
 def no_driver(monkeypatch, tmp_path):
     """The root of a file system with no GPU in it yet."""
-    monkeypatch.setattr(choice, "_DRIVER_LIBRARY", "libcuda-absent.so.1")
+    monkeypatch.setattr("yolo_edge.cuda_driver._LIBRARY", "libcuda-absent.so.1")
     monkeypatch.setattr(choice, "_ROOT", tmp_path)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     (tmp_path / "dev").mkdir()

@@ -24,12 +24,11 @@ from yolo_edge.errors import NoDlaError, YoloEdgeError
 from yolo_edge.export.builder import build_plan
 from yolo_edge.export.target import Target
 from yolo_edge.onnx_model import OnnxModel
+from yolo_edge.processes import exit_cause, python_command, reserve_stdout
 from yolo_edge.tensorrt_api import find_tensorrt
 
 log = logging.getLogger(__name__)
 
-# Not multiprocessing: a fork breaks CUDA, and a spawn runs the user's script a second time.
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _HEARTBEAT_SECONDS = 0.5
 _LINES_SHOWN = 20
 # Warnings about what is meant: int64 indices, DLA tensors that stay FP16, and FP16 scales.
@@ -51,7 +50,7 @@ _Event: TypeAlias = _Message | _Progress | YoloEdgeError | OSError | bytes
 
 
 def build_in_child(model: OnnxModel, target: Target) -> bytes:
-    command = [sys.executable, "-c", _START, *map(str, sys.path)]
+    command = python_command(__name__, "serve")
     with (
         TemporaryFile() as stderr,
         subprocess.Popen(
@@ -107,8 +106,7 @@ def _death(status: int) -> str:
             "The engine build was killed, most likely because the machine ran out of memory. "
             "Close other programs, add swap, or export with a smaller --batch or --size."
         )
-    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return f"The engine build crashed ({cause})."
+    return f"The engine build crashed ({exit_cause(status)})."
 
 
 def _failure(summary: str, details: list[str]) -> YoloEdgeError:
@@ -155,8 +153,7 @@ def serve() -> None:
     # When memory runs out, Linux then takes this process rather than one of the user's.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    reporter = _Reporter(os.fdopen(os.dup(1), "wb"))
-    os.dup2(2, 1)  # Whatever a library prints must stay out of the events.
+    reporter = _Reporter(os.fdopen(reserve_stdout(), "wb"))
     logging.getLogger("yolo_edge").addHandler(reporter)
     model, target = pickle.load(sys.stdin.buffer)
     try:

@@ -52,6 +52,9 @@ class _Build:
             if target.gpu:  # The default, Ampere and later, would leave out Turing.
                 config.num_compute_capabilities = 1
                 config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
+            # Without it, the engine's work cannot be captured in a CUDA graph.
+            if hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
+                config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
         elif tensorrt_version(trt) < (10,):
             flags = 1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
             # The runtime has a context for each batch size, all on the one profile.
@@ -187,9 +190,12 @@ def _monitor(trt: ModuleType, show: Callable[[str], None]) -> Any:
             totals[phase_name] = num_steps
 
         def step_complete(self, phase_name: str, step: int) -> bool:
+            # The bindings take an exception here for a request to cancel, and TensorRT's threads
+            # may finish a phase at any time. Hence the copy.
+            running = totals.copy()
             # Of the nested phases, the one with the most steps says best how far along it is.
-            if totals[phase_name] == max(list(totals.values())):
-                show(f"{phase_name} {step + 1}/{totals[phase_name]}")
+            if phase_name in running and running[phase_name] == max(running.values()):
+                show(f"{phase_name} {step + 1}/{running[phase_name]}")
             return True
 
         def phase_finish(self, phase_name: str) -> None:

@@ -1,12 +1,12 @@
 """Which backend runs a model on this machine."""
 
-import ctypes
 import logging
 import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
+from yolo_edge.cuda_driver import NoGpuError, first_gpu
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.tensorrt_api import find_tensorrt
 
@@ -14,11 +14,15 @@ log = logging.getLogger(__name__)
 
 BackendName: TypeAlias = Literal["tensorrt", "torch", "cpu"]
 
-_DRIVER_LIBRARY = "libcuda.so.1"
 _ROOT = Path("/")
 # The kernel driver's files: on a desktop, on JetPack 6 and on older Jetson kernels.
 _DEVICE_FILES = ("dev/nvidia[0-9]*", "dev/nvgpu", "dev/nvhost-gpu")
 _WAY_OUT = "Or pass --backend cpu to run without the GPU."
+START_CUDA = (
+    "On a Jetson, run `sudo usermod -aG video,render $USER` and log in again. In a container, use "
+    "--runtime nvidia. After a driver update, reboot."
+)
+INSTALL_DRIVER = "Install NVIDIA's driver, or give the container the GPU."
 
 
 def choose_backend(requested: Literal["auto"] | BackendName) -> BackendName:
@@ -27,8 +31,10 @@ def choose_backend(requested: Literal["auto"] | BackendName) -> BackendName:
         raise YoloEdgeError(f"The backend must be one of {', '.join(known)}, not {requested!r}.")
     if requested == "cpu":
         return "cpu"
-    if fault := _driver_fault():
-        _explain_missing_gpu(requested, fault)
+    try:
+        first_gpu()
+    except NoGpuError as fault:
+        _explain_missing_gpu(requested, str(fault))
         return "cpu"
     chosen: BackendName = "torch" if requested == "torch" else "tensorrt"
     missing = (_missing_bindings(), _missing_torch() if chosen == "torch" else _missing_tensorrt())
@@ -40,36 +46,33 @@ def choose_backend(requested: Literal["auto"] | BackendName) -> BackendName:
     return chosen
 
 
-def _driver_fault() -> str | None:
-    """Why CUDA offers no GPU, if it does not. This works without pycuda, which may be missing."""
-    try:
-        driver = ctypes.CDLL(_DRIVER_LIBRARY)
-    except OSError:
-        return f"the driver's {_DRIVER_LIBRARY} was not found"
-    status = driver.cuInit(0)
-    return f"the driver's cuInit gave error {status}" if status else None
-
-
 def _explain_missing_gpu(requested: str, fault: str) -> None:
-    hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not hidden_on_purpose and any(any(_ROOT.glob(name)) for name in _DEVICE_FILES):
+    if not gpu_is_hidden() and has_gpu_device():
         raise YoloEdgeError(
-            f"This machine has an NVIDIA GPU, but CUDA does not start: {fault}. On a Jetson, join "
-            "the groups video and render. In a container, use --runtime nvidia. After a driver "
-            f"update, reboot. {_WAY_OUT}"
+            f"This machine has an NVIDIA GPU, but CUDA does not start: {fault}. {START_CUDA} "
+            + _WAY_OUT
         )
     if requested != "auto":
         raise YoloEdgeError(f"--backend {requested} needs an NVIDIA GPU, but {fault}. {_WAY_OUT}")
     # Only a warning, because a container also sees the cards that it was not given.
-    if not hidden_on_purpose and _has_nvidia_card():
+    if not gpu_is_hidden() and has_nvidia_card():
         log.warning(
-            "Running on the CPU although there is an NVIDIA card: %s. Install NVIDIA's driver, "
-            "or give the container the GPU. --backend cpu silences this.",
+            "Running on the CPU although there is an NVIDIA card: %s. %s "
+            "--backend cpu silences this.",
             fault,
+            INSTALL_DRIVER,
         )
 
 
-def _has_nvidia_card() -> bool:
+def gpu_is_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def has_gpu_device() -> bool:
+    return any(any(_ROOT.glob(name)) for name in _DEVICE_FILES)
+
+
+def has_nvidia_card() -> bool:
     return any(
         (card / "vendor").read_text().strip() == "0x10de"
         and (card / "class").read_text().startswith("0x03")
@@ -82,8 +85,8 @@ def _missing_bindings() -> str | None:
         return None
     return (
         "pycuda or cuda-bindings is not installed. In yolo-edge's folder, run "
-        "`PATH=/usr/local/cuda/bin:$PATH pip install '.[gpu]'`, and add 'cuda-bindings<13' to "
-        "that command where CUDA is 12, as on JetPack 6."
+        "`PATH=/usr/local/cuda/bin:$PATH pip install '.[gpu]'`, with jetpack6 or jetpack7 in place "
+        "of gpu on a Jetson."
     )
 
 
