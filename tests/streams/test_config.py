@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.streams.rig import Run
+from tests.support import data
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.sources import Source
 from yolo_edge.streams.config import read_config
@@ -11,7 +13,7 @@ CONFIG = """\
 model = "yolov4-tiny"
 classes = ["person", 2]
 jsonl = "-"
-save = "vidéo/out.mp4"
+save = "vidéo.1/"
 max_disk = "1.5 gb"
 mqtt = "mqtt://me:hunter2@broker"
 
@@ -39,7 +41,7 @@ def test_a_config_is_read_as_any_editor_saves_it(tmp_path, encoding, newline):
         Source(str(tmp_path / "clips/*.mp4")),
     )
     assert (config.model, config.jsonl) == (Path("yolov4-tiny"), Path("-"))
-    assert (config.save, config.max_disk_bytes()) == (tmp_path / "vidéo/out.mp4", 1_500_000_000)
+    assert (config.save, config.max_disk_bytes()) == (f"{tmp_path}/vidéo.1/", 1_500_000_000)
     assert "hunter2" not in repr(config)
 
 
@@ -48,9 +50,10 @@ def test_a_config_is_read_as_any_editor_saves_it(tmp_path, encoding, newline):
     [
         ("confidence = 0.5", "unknown field `confidence`"),
         ('conf = "high"', r"Expected `float`, got `str` - at `\$.conf`"),
-        ("save = 3", r"Expected a path in quotes - at `\$.save`"),
+        ("jsonl = 3", r"Expected a path in quotes - at `\$.jsonl`"),
         ("\nmqtt = mqtt://me:hunter2@broker", "line 2"),
         ("[[source]]\nlocation = 0\nconf = 0.5", r"unknown field `conf` - at `\$.source\[0\]`"),
+        ('size = "416x"', r"at `\$.size`"),
         ("version = 2\nnew = true", "Upgrade yolo-edge"),
     ],
 )
@@ -59,6 +62,22 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, cause):
     with pytest.raises(YoloEdgeError, match=rf"run\.toml.*{cause}") as error:
         read_config(tmp_path / "run.toml")
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(("text", "size"), [("64", 64), ('"64"', (64, 64)), ('"96X64"', (96, 64))])
+def test_the_model_s_size_is_spelled_as_on_the_command_line(tmp_path, text, size):
+    (tmp_path / "run.toml").write_text(f"size = {text}")
+    assert read_config(tmp_path / "run.toml").input_size() == size
+
+
+def test_size_and_family_reach_the_model(keep, tmp_path):
+    (tmp_path / "run.toml").write_text(
+        'size = "416x416"\nfamily = "yolox"\nframes = 1\njsonl = "-"'
+    )
+    options = ("--config", tmp_path / "run.toml", "--source", data("video/people.mp4"))
+    assert keep(Run(data("models/yolox_nano.onnx"), *options)).wait() == 0
+    typed = keep(Run(data("models/yolox_nano.onnx"), *options, "--size", 320))
+    assert typed.wait() == 1 and "416" in typed.messages
 
 
 def test_typed_options_override_the_file(run, clip, tmp_path):

@@ -79,6 +79,26 @@ def test_a_glob_s_videos_are_told_apart(run, clip, tmp_path):
     ]
 
 
+def test_images_count_apart_from_videos_and_a_new_folder_may_have_a_dot(run, clip, tmp_path):
+    shutil.copy(clip, tmp_path / "b.mp4")
+    for name in ("a.png", "c.png"):
+        cv2.imwrite(str(tmp_path / name), np.zeros((50, 70, 3), np.uint8))
+    running = run("--source", "*", "--save", "run.1/", "--jsonl", "-")
+    assert running.wait() == 0
+    frames = [(record["source"], record["frame"]) for record in running.records()]
+    assert frames == [("a.png", 0), *(("b.mp4", index) for index in range(40)), ("c.png", 1)]
+    assert {path.name for path in (tmp_path / "run.1").iterdir()} == {"a.png", "b.mp4", "c.png"}
+
+
+@pytest.mark.usefixtures("gst")
+def test_what_a_gstreamer_element_prints_stays_out_of_the_results(run):
+    """As NVIDIA's camera and decoder do, checksumsink prints to standard output."""
+    pipeline = "videotestsrc num-buffers=3 ! tee name=t ! queue ! checksumsink t. ! queue"
+    running = run("--source", f"gst:{pipeline}", "--jsonl", "-")
+    assert running.wait() == 0
+    assert len(running.records()) == 3 and "0:00:00.000000000 " in running.messages
+
+
 def test_videos_of_one_name_are_saved_apart(run, clip, tmp_path):
     (tmp_path / "other").mkdir()
     for name in ("a.mov", "a.mp4", "other/a.mp4"):
@@ -133,6 +153,7 @@ def test_with_no_output_and_no_display_results_are_printed_beside_a_status_line(
         ("--source a.mp4 --segment 5", "need --save"),
         ("--source a.mp4 --show", "no display"),
         ("--source a.mp4 --mqtt mqtt://me:hunter2@127.0.0.1/a/#", "no # or +"),
+        ("--source a.mp4 --mqtt mqtt://me:hunter2@127..1", "no valid host"),
         ("rtsp://me:hunter2@127.0.0.1/", "its own --source"),
         ("", "Name a source"),
     ],

@@ -67,14 +67,8 @@ def test_closing_the_window_ends_the_run(run, screen, camera):
     kind, close = x11.intern_atom("WM_PROTOCOLS"), x11.intern_atom("WM_DELETE_WINDOW")
     data = (32, [close, 0, 0, 0, 0])
     request = protocol.event.ClientMessage(window=window, client_type=kind, data=data)
-
-    def closes():
-        # Asked again, since a window that is closed before its first picture is shown anew.
-        window.send_event(request, onerror=lambda *_: True)
-        x11.sync()
-        return running.child.poll() is not None
-
-    wait_until(closes, "the run to end")
+    window.send_event(request)
+    x11.sync()
     assert running.wait() == 0
     x11.close()
 

@@ -1,5 +1,6 @@
 """The options of a run, from the command line or a TOML file."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,12 +8,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import structs
 
-from yolo_edge.description import Count, Resize
+from yolo_edge.description import Count, FamilyName, Resize
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import read_text
 from yolo_edge.runtime.sources import Source
 
 CONFIG_VERSION = 1
+_SizeText = Annotated[str, msgspec.Meta(pattern=r"^[1-9]\d*([xX][1-9]\d*)?$")]
 _UNITS = {"KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 
 
@@ -28,6 +30,8 @@ class RunConfig(_Versioned, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     cfg: Path | None = None
     names: Path | None = None
     resize: Resize | None = None
+    size: Count | _SizeText | None = None
+    family: FamilyName | None = None
     conf: float = 0.25
     iou: float = 0.45
     max_det: int = 300
@@ -36,7 +40,7 @@ class RunConfig(_Versioned, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     batch: Count | None = None
     frames: Count | None = None
     jsonl: Path | None = None
-    save: Path | None = None
+    save: str | None = None  # A Path would lose the slash that marks a folder.
     segment: Annotated[float, msgspec.Meta(ge=1)] | None = None
     max_disk: str | None = None
     show: bool | None = None
@@ -46,6 +50,12 @@ class RunConfig(_Versioned, frozen=True, forbid_unknown_fields=True, kw_only=Tru
 
     def __repr__(self) -> str:
         return f"RunConfig({self.sources})"  # the token and the broker's URL are secret
+
+    def input_size(self) -> int | tuple[int, int] | None:
+        if not isinstance(self.size, str):
+            return self.size
+        width, _, height = self.size.lower().partition("x")
+        return int(width), int(height or width)
 
     def max_disk_bytes(self) -> int | None:
         if self.max_disk is None:
@@ -82,6 +92,8 @@ def read_config(path: Path) -> RunConfig:
     }
     if config.model and not changes["model"].exists():
         del changes["model"]  # it may be a published model's name
+    if config.save:
+        changes["save"] = os.path.join(folder, os.path.expanduser(config.save))  # noqa: PTH111, PTH118
     changes["sources"] = tuple(_beside(source, folder) for source in config.sources)
     return structs.replace(config, **changes)
 

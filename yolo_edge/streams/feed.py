@@ -37,8 +37,9 @@ class Result:
     """What was found in one frame of the source named `source`.
 
     `origin` is the path of an image, or of one of several videos, and otherwise the same name.
-    `index` counts from 0 in each video or source, dropped frames included. `time` is Unix time
-    at capture. `position` is seconds on a steady clock, which starts with a file.
+    `index` counts from 0 in each video or source, dropped frames included, and among a source's
+    images. `time` is Unix time at capture. `position` is seconds on a steady clock, which starts
+    with a file.
     """
 
     source: str
@@ -135,7 +136,7 @@ class Feed:
         self._down_since = time.monotonic()
         self._captured = self._taken = self._dropped = self._reconnects = 0
         self._path: Path | None = None
-        self._before_path = 0
+        self._in_video = self._images = 0
         self._recent: deque[tuple[float, float]] = deque(maxlen=256)
 
     @property
@@ -243,12 +244,21 @@ class Feed:
             self._changed.wait_for(lambda: len(self.waiting) < _READ_AHEAD)
             if self._stop.is_set():
                 return False
-            if capture.path != self._path and capture.path and not is_still(capture.path):
-                self._path, self._before_path = capture.path, self._captured
-            self.waiting.append((self._captured - self._before_path, capture))
+            self.waiting.append((self._index_of(capture), capture))
             self._captured += 1
             self._changed.notify_all()
         return live or self._captured != self._limit
+
+    def _index_of(self, capture: Capture) -> int:
+        """Each video counts its own frames, and the images count on among themselves."""
+        if capture.path is None:
+            return self._captured
+        if is_still(capture.path):
+            self._images += 1
+            return self._images - 1
+        self._in_video = self._in_video + 1 if capture.path == self._path else 0
+        self._path = capture.path
+        return self._in_video
 
     def _came_up(self) -> None:
         if self._state == "reconnecting":

@@ -1,5 +1,7 @@
 """The real appsink code, with software elements in place of NVIDIA's."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,16 @@ def test_a_jetson_decodes_files_with_gstreamer_and_no_name_is_parsed(tmp_path, m
     monkeypatch.setattr(reader, "_has_hardware_decoder", lambda: True)
     monkeypatch.delattr(reader.videos, "read_file")
     np.testing.assert_array_equal([frame.planes[0] for frame in read_frames(clip)], expected)
+
+
+def test_frames_with_no_time_stamps_still_follow_each_other(tmp_path):
+    (tmp_path / "raw").write_bytes(bytes(3 * 192))
+    caps = "video/x-raw,format=BGR,width=8,height=8,framerate=25/1"
+    (read,) = reader.Reader(
+        Source(f"gst:filesrc location={tmp_path}/raw blocksize=192 ! {caps}")
+    ).parts
+    positions = [capture.position for capture in read(threading.Event())]
+    assert positions == pytest.approx([0, 0.04, 0.08])
 
 
 def test_a_cut_file_is_reported(tmp_path):

@@ -34,7 +34,7 @@ _PER_SOURCE = {"camera_size": "size", "fps": "fps", "transport": "transport", "d
 @detection_options()
 @classes_option
 @click.option("--jsonl", type=_OUTPUT, metavar="FILE|-", help="Write one JSON object per frame.")
-@click.option("--save", type=_OUTPUT, help="Write the boxes into an .mp4, an image or a folder.")
+@click.option("--save", metavar="PATH", help="Draw the boxes into an .mp4, an image or a folder/.")
 @click.option("--segment", type=click.FloatRange(1), metavar="SECONDS", help="Split saved video.")
 @click.option("--max-disk", metavar="SIZE", help="Delete the oldest segments beyond, say, 20GB.")
 @click.option("--show/--no-show", default=None, help="A window.  [default: if no other output]")
@@ -86,6 +86,8 @@ def command(context: click.Context, /, **options: Any) -> None:
         cfg=config.cfg,
         names=config.names,
         resize=config.resize,
+        size=config.input_size(),
+        family=config.family,
     )
     signalled = False
 
@@ -122,6 +124,8 @@ def _configure(context: click.Context) -> "RunConfig":
     locations = (*cameras, *typed.pop("source", ()))
     if math.isnan(typed.get("fps", 0)):
         raise click.BadParameter("nan is not a rate.", param_hint="--fps")
+    if "size" in typed:
+        typed["size"] = "{}x{}".format(*typed["size"])
     for_all = {field: typed.pop(name) for name, field in _PER_SOURCE.items() if name in typed}
     if not (sources := tuple(map(Source, locations)) or config.sources):
         raise click.UsageError("Name a source, such as --camera 0 or --source video.mp4.")

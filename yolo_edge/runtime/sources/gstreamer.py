@@ -21,6 +21,7 @@ _TAIL = (
     f"videoconvert ! video/x-raw,format={{{','.join(_LAYOUTS)}}} "
     "! appsink name=frames sync=false max-buffers=2"
 )
+_LOADING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,15 @@ class Pipeline:
     path: Path | None = None
 
 
-@cache
 def bindings() -> tuple[Any, Any]:
     """The modules Gst and GstVideo."""
+    # Cameras ask from their own threads, and gi loads a module's overrides in several steps.
+    with _LOADING:
+        return _load_bindings()
+
+
+@cache
+def _load_bindings() -> tuple[Any, Any]:
     try:
         import gi
 
@@ -51,7 +58,7 @@ def bindings() -> tuple[Any, Any]:
             "GStreamer's Python bindings are missing. Run `sudo apt install python3-gi "
             "gir1.2-gst-plugins-base-1.0`, and make the environment with --system-site-packages."
         ) from error
-    Gst.init(None)
+    Gst.init([])
     return Gst, GstVideo
 
 
@@ -103,13 +110,13 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
     running = _build(pipeline)
     sink, bus = running.get_by_name("frames"), running.get_bus()
     stall = StallTimer()
-    start = None
+    start = moment = None
     try:
         running.set_state(gst.State.PLAYING)
         while not stop.is_set():
             sample = sink.try_pull_sample(int(POLL * gst.SECOND))
             if sample is not None:
-                moment = sample.get_buffer().pts / gst.SECOND
+                moment = _moment(sample.get_buffer(), moment)
                 start = moment if start is None else start
                 position = None if pipeline.live else moment - start
                 yield Capture(to_frame(sample), position, path=pipeline.path)
@@ -127,6 +134,15 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
             stall.check()
     finally:
         running.set_state(gst.State.NULL)
+
+
+def _moment(buffer: Any, previous: float | None) -> float:
+    """In seconds. A source or decoder need not stamp its buffers."""
+    gst, _ = bindings()
+    if buffer.pts != gst.CLOCK_TIME_NONE:
+        return float(buffer.pts / gst.SECOND)
+    known = buffer.duration != gst.CLOCK_TIME_NONE
+    return 0 if previous is None else previous + (buffer.duration / gst.SECOND if known else 1 / 25)
 
 
 def _build(pipeline: Pipeline) -> Any:

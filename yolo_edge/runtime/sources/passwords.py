@@ -62,7 +62,8 @@ def fill_url(url: str) -> str:
         parts = urlsplit(filled)
         # In user:123/abc@host, the user would be looked up as a host, and be sent the rest.
         cut_login = parts.port is not None and parts.username is None and "@" in parts.path
-        usable = bool(parts.hostname) and parts.port != 0 and not cut_login
+        # Python's sockets raise no OSError for a host such as a..b, so paho's thread would die.
+        usable = bool((parts.hostname or "").encode("idna")) and parts.port != 0 and not cut_login
     except ValueError:
         usable = False
     if not usable:

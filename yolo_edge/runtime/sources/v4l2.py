@@ -86,7 +86,7 @@ def negotiate(device: Path, size: tuple[int, int] | None, fps: float | None) -> 
 
 def sensor_id(device: Path) -> int:
     """Argus counts only CSI sensors, while USB cameras may take device numbers between them."""
-    sensors = [path for path, driver, _ in _cameras() if driver == "tegra-video"]
+    sensors = [path for path, driver, _ in cameras() if driver == "tegra-video"]
     return sensors.index(device.resolve())
 
 
@@ -151,7 +151,8 @@ def _explain(error: OSError) -> str:
     return f"cannot be used as a camera: {error.strerror}."
 
 
-def _cameras() -> Iterator[tuple[Path, str, str]]:
+def cameras() -> Iterator[tuple[Path, str, str]]:
+    """Each picture node, with its driver's name and its own."""
     for path in sorted(DEVICES.glob("video[0-9]*"), key=lambda path: (len(path.name), path)):
         try:
             with _open(path) as node:
@@ -166,5 +167,5 @@ def _cameras() -> Iterator[tuple[Path, str, str]]:
 
 
 def _others() -> str:
-    found = [f"{path.name.removeprefix('video')} ({card})" for path, _, card in _cameras()]
+    found = [f"{path.name.removeprefix('video')} ({card})" for path, _, card in cameras()]
     return f"Cameras here: {', '.join(found) or 'none'}."

@@ -3,6 +3,7 @@
 from io import FileIO
 from pathlib import Path
 
+from yolo_edge.processes import reserve_stdout
 from yolo_edge.streams.feed import Result
 from yolo_edge.streams.outputs.files import create, write_whole
 from yolo_edge.streams.outputs.outlet import OutputGoneError, Sink
@@ -17,7 +18,7 @@ class JsonLines(Sink):
         self.name = "Standard output" if path == STDOUT else str(path)
         self._path = path
         self._keep_earlier = keep_earlier
-        self._file = FileIO(1, "w", closefd=False) if path == STDOUT else None
+        self._file = FileIO(reserve_stdout(), "w") if path == STDOUT else None
 
     def write(self, result: Result) -> None:
         self._file = self._file or create(self._path, self._keep_earlier)

@@ -4,7 +4,8 @@ import threading
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from paho.mqtt.client import CallbackAPIVersion, Client  # type: ignore[attr-defined]
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.sources.passwords import fill_url, redact
@@ -62,12 +63,13 @@ class Mqtt(Sink):
     def close(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not (self._unconfirmed and self._connected), _CONFIRMING)
-            self.undelivered, connected = self._unconfirmed, self._connected
+            self.undelivered = self._unconfirmed
         self._client.disconnect()
         if self.undelivered:
             raise YoloEdgeError("The broker did not confirm the last messages.")
-        if connected:  # otherwise the thread may be connecting, and ends by its time-out
-            self._client.loop_stop()
+        # paho's thread ends by itself now. loop_stop() would race it for the thread's handle.
+        with self._changed:
+            self._changed.wait_for(lambda: not self._connected, _CONFIRMING)
 
     def _on_connect(self, _client: Client, _data: Any, _flags: Any, reason: Any, _: Any) -> None:
         with self._changed:

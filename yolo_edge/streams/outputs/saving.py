@@ -1,5 +1,6 @@
 """--save: which annotated file each source, image and segment goes to."""
 
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ class Segments:
 
 
 def savers(
-    feeds: Sequence[Feed], path: Path, claims: Claims, seconds: float | None, max_bytes: int | None
+    feeds: Sequence[Feed], place: str, claims: Claims, seconds: float | None, max_bytes: int | None
 ) -> list["Saver"]:
     """One for each source, so that their encoders run side by side."""
     labels: list[str] = []
@@ -42,7 +43,7 @@ def savers(
         labels.append(unused_name(_label(feed), labels))
     taken: set[Path] = set()
     plans = [
-        _targets(feed, path, label, taken, alone=len(feeds) == 1)
+        _targets(feed, place, label, taken, alone=len(feeds) == 1)
         for feed, label in zip(feeds, labels, strict=True)
     ]
     targets = [claims.claim(target) for plan in plans for target in dict.fromkeys(plan.values())]
@@ -72,9 +73,9 @@ def _take(path: Path, taken: set[Path]) -> Path:
     return free
 
 
-def _targets(feed: Feed, path: Path, label: str, taken: set[Path], alone: bool) -> Targets:
-    files, root = feed.reader.files, feed.reader.root
-    if path.is_dir() or not path.suffix:
+def _targets(feed: Feed, place: str, label: str, taken: set[Path], alone: bool) -> Targets:
+    path, files, root = Path(place), feed.reader.files, feed.reader.root
+    if place.endswith(("/", os.sep)) or path.is_dir() or not path.suffix:
         if not files:
             return {None: _take(path / f"{label}.mp4", taken)}
         folder = path if alone or len(files) == 1 else path / label
@@ -90,7 +91,9 @@ def _targets(feed: Feed, path: Path, label: str, taken: set[Path], alone: bool) 
         if len(files) != 1 or videos:
             raise YoloEdgeError(f"{path} can hold one image. Save to an .mp4 file or a folder.")
     elif path.suffix.lower() != ".mp4":
-        raise YoloEdgeError(f"Cannot save {path.suffix} files. Give an .mp4, an image or a folder.")
+        raise YoloEdgeError(
+            f"Cannot save {path.suffix} files. Give an .mp4, an image, or a folder as {path}/."
+        )
     elif videos and len(files) > 1:
         raise YoloEdgeError(f"{feed.name} is several videos. Save them to a folder.")
     return dict.fromkeys([None, *files], target)

@@ -36,6 +36,8 @@ def main() -> None:
         if (title := f"yolo-edge: {source}") not in titles:
             titles.add(title)
             cv2.namedWindow(title, cv2.WINDOW_AUTOSIZE | cv2.WINDOW_GUI_NORMAL)
+            if not _is_open(title):  # Qt also handles events while it makes a window
+                break
         cv2.imshow(title, image)
     os._exit(0)  # a normal exit would wait for the thread that is reading
 
