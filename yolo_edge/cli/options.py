@@ -14,7 +14,7 @@ EXISTING_PATH = click.Path(exists=True, path_type=Path)
 OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
-def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+def parse_size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
     if not (match := re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text)):
@@ -40,7 +40,7 @@ def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], C
 
 
 size_option = click.option(
-    "--size", metavar="N|WxH", callback=_parse_size, help="The network's input size in pixels."
+    "--size", metavar="N|WxH", callback=parse_size, help="The network's input size in pixels."
 )
 classes_option = click.option(
     "--classes", metavar="A,B", callback=_parse_names, help="Keep only these classes."
@@ -49,8 +49,13 @@ classes_option = click.option(
 
 def model_options(command: Command) -> Command:
     """MODEL and what may be said of it: the like-named arguments of `Detector`."""
+    model = click.argument("model", required=False, type=click.Path(path_type=Path))
+    return together(model, model_file_options)(command)
+
+
+def model_file_options(command: Command) -> Command:
+    """The fields of `Overrides`."""
     return together(
-        click.argument("model", required=False, type=click.Path(path_type=Path)),
         click.option("--cfg", type=EXISTING_FILE, help="The cfg, if not beside the weights."),
         click.option("--names", type=EXISTING_FILE, help="Class names, one a line."),
         click.option(

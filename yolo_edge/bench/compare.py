@@ -1,0 +1,131 @@
+"""Benchmarking several models, one after another, on the same frames."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+import numpy as np
+
+from yolo_edge.bench.child import TICK_SECONDS, in_child
+from yolo_edge.bench.footage import load_frames
+from yolo_edge.bench.machine import find_hardware, gpu_memory_mb
+from yolo_edge.bench.meter import Meter
+from yolo_edge.bench.report import FrameSet, Report, Result, Settings, Throughput
+from yolo_edge.bench.tasks import Job, measure, prepare, score_on
+from yolo_edge.bench.timing import Timing
+from yolo_edge.datasets import Dataset, load_dataset, usable
+from yolo_edge.detections import Thresholds
+from yolo_edge.errors import YoloEdgeError
+from yolo_edge.limits import MAX_INPUT_SIDE, require_within
+from yolo_edge.models import Overrides, find_model
+from yolo_edge.runtime.choice import BackendName
+
+log = logging.getLogger(__name__)
+
+_IDLE_READINGS = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all the models are given. `root` is where the machine's own files are."""
+
+    settings: Settings
+    source: Path | None = None
+    data: Path | None = None
+    frame_size: tuple[int, int] = (1920, 1080)
+    backend: Literal["auto"] | BackendName = "auto"
+    overrides: Overrides = field(default_factory=Overrides)
+    root: Path = Path("/")
+
+
+def compare(models: Sequence[Path], plan: Plan) -> Report:
+    """With no models, the newest. One that fails is listed in the report, unless all do."""
+    hardware = find_hardware(plan.root)
+    idle_watts = _idle_watts(plan.root) if hardware.board else None
+    # What can be refused is refused before the first model takes its minutes.
+    Thresholds(plan.settings.conf, plan.settings.iou, plan.settings.max_det)
+    require_within("--frame-size", max(plan.frame_size), "pixels along a side", MAX_INPUT_SIDE)
+    paths = [find_model(model) for model in models] or [find_model(None)]
+    dataset = load_dataset(plan.data) if plan.data else None
+    results, failures = [], {}
+    with TemporaryDirectory() as folder:
+        frames = Path(folder) / "frames.npy"
+        frame_set = _save_frames(frames, plan, dataset)
+        for path in paths:
+            log.info("Timing %s", path)
+            job = Job(path, frames, plan.settings, plan.backend, plan.overrides, plan.root)
+            try:
+                results.append(_bench(job, dataset, bool(hardware.board), idle_watts))
+            except YoloEdgeError as error:
+                failures[str(path)] = str(error)
+    if not results:
+        raise YoloEdgeError("\n".join(dict.fromkeys(failures.values())))
+    return Report(
+        yolo_edge=version("yolo-edge"),
+        hardware=hardware,
+        frames=frame_set,
+        settings=plan.settings,
+        results=results,
+        failures=failures,
+    )
+
+
+def _idle_watts(root: Path) -> float | None:
+    meter = Meter(root)
+    for _ in range(_IDLE_READINGS):
+        time.sleep(TICK_SECONDS)
+        meter.read()
+    return meter.watts
+
+
+def _save_frames(path: Path, plan: Plan, dataset: Dataset | None) -> FrameSet:
+    source: Path | list[Path] | None = plan.source
+    if dataset:
+        split = dataset.scoring_split()
+        samples = usable(dataset, split).split(split)  # This also reports damaged images.
+        source = source or [sample.image for sample in samples]
+    frames = load_frames(source, plan.frame_size)
+    np.save(path, frames)
+    origin = plan.source or plan.data
+    return FrameSet(str(origin) if origin else None, len(frames), *plan.frame_size)
+
+
+def _bench(job: Job, dataset: Dataset | None, on_jetson: bool, idle_watts: float | None) -> Result:
+    first_launch = time.monotonic()
+    prepared = in_child(partial(prepare, job))
+    gpu_before = None if prepared.backend == "cpu" else gpu_memory_mb(job.root)
+    meter = Meter(job.root)
+    launch = time.monotonic()
+    measured = in_child(partial(measure, job), quiet=True, tick=meter.read if on_jetson else None)
+    gpu_after, single = measured.gpu_memory_mb, measured.rounds[1]
+    return Result(
+        model=str(job.model),
+        backend=prepared.backend,
+        precision=prepared.precision,
+        dla_core=prepared.dla_core,
+        input=prepared.input,
+        boxes_per_frame=measured.boxes_per_frame,
+        latency_ms=single.latency,
+        stages_ms=measured.stages_ms,
+        throughput=[_throughput(count, each, meter) for count, each in measured.rounds.items()],
+        overlapped_fps=measured.overlapped_fps,
+        startup_s=measured.first_boxes_at - launch,
+        first_start_s=prepared.first_boxes_at - first_launch,
+        peak_memory_mb=measured.peak_memory_mb,
+        gpu_memory_mb=None if gpu_before is None or gpu_after is None else gpu_after - gpu_before,
+        accuracy=in_child(partial(score_on, job, dataset), quiet=True) if dataset else None,
+        jetson=meter.conditions(single, idle_watts) if on_jetson else None,
+    )
+
+
+def _throughput(streams: int, rounds: Timing, meter: Meter) -> Throughput:
+    fps, watts = streams * rounds.rate, meter.during(rounds).watts
+    return Throughput(
+        streams, fps, rounds.latency.p50, watts, None if watts is None else watts / fps
+    )

@@ -1,0 +1,174 @@
+"""The work that is done on a model. Each task runs in a process of its own.
+
+Whatever this module imports counts towards the start-up time.
+"""
+
+import time
+from dataclasses import asdict, dataclass, field
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import fmean, median
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from yolo_edge.arrays import Pixels
+from yolo_edge.bench.machine import gpu_memory_mb, peak_memory_mb
+from yolo_edge.bench.report import Accuracy, Settings
+from yolo_edge.bench.timing import Timing, time_calls
+from yolo_edge.detector import Detector
+from yolo_edge.jetson import find_board
+from yolo_edge.models import Overrides, load_model
+from yolo_edge.runtime.choice import BackendName
+
+if TYPE_CHECKING:
+    from yolo_edge.datasets import Dataset
+
+# The most that `run` batches by default.
+_MOST_BATCH = 8
+_FRAMES_FOR_P99 = 100
+_SCORING_CONF = 0.001
+
+
+@dataclass(frozen=True)
+class Job:
+    """`frames` is a .npy file, and `root` is where the machine's own files are."""
+
+    model: Path
+    frames: Path
+    settings: Settings
+    backend: Literal["auto"] | BackendName = "auto"
+    overrides: Overrides = field(default_factory=Overrides)
+    root: Path = Path("/")
+
+    def open(self, *, batch: int | None = None, conf: float | None = None) -> Detector:
+        return Detector(
+            self.model,
+            conf=self.settings.conf if conf is None else conf,
+            iou=self.settings.iou,
+            max_det=self.settings.max_det,
+            backend=self.backend,
+            batch=batch,
+            **asdict(self.overrides),
+        )
+
+    def open_for_streams(self) -> Detector:
+        return self.open(batch=min(self.settings.streams, _MOST_BATCH))
+
+    def first_frame(self) -> Pixels:
+        frames: Pixels = np.load(self.frames, mmap_mode="r")
+        return np.asarray(frames[0])
+
+
+@dataclass(frozen=True)
+class Prepared:
+    first_boxes_at: float
+    backend: str
+    precision: str
+    dla_core: int | None
+    input: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`rounds` is by the number of streams. Neither memory counts more than one frame."""
+
+    first_boxes_at: float
+    boxes_per_frame: float
+    stages_ms: dict[str, float]
+    rounds: dict[int, Timing]
+    overlapped_fps: float
+    peak_memory_mb: float | None
+    gpu_memory_mb: float | None
+
+
+def prepare(job: Job) -> Prepared:
+    """Fills the caches and builds every engine, which must not weigh on the measurements."""
+    with job.open() as detector:
+        detector(job.first_frame())
+        first_boxes_at = time.monotonic()
+    on_gpu = detector.backend != "cpu"
+    if on_gpu and job.settings.streams > 1:
+        job.open_for_streams().close()
+    model = load_model(job.model, job.overrides).onnx
+    precision: str = model.build.precision
+    if model.why_cpu_only():
+        precision = "int8 by another tool"
+    elif precision == "int8" and detector.backend != "tensorrt":
+        precision = "simulated int8"
+    elif not on_gpu:
+        precision = "fp32"
+    spec = model.description.input
+    dla_core = model.build.dla_core if detector.backend == "tensorrt" else None
+    return Prepared(
+        first_boxes_at, detector.backend, precision, dla_core, (spec.width, spec.height)
+    )
+
+
+def measure(job: Job) -> Measured:
+    seconds = job.settings.seconds
+    with job.open() as detector:
+        detector(job.first_frame())
+        first_boxes_at = time.monotonic()
+        peak_at_start = peak_memory_mb()
+        frames = np.load(job.frames)
+        endless = cycle(frames)
+        counts: list[int] = []
+        rounds = {
+            1: time_calls(
+                lambda: counts.append(len(detector(next(endless)))), seconds, _FRAMES_FOR_P99
+            )
+        }
+        peak = peak_memory_mb()
+        on_gpu = None if detector.backend == "cpu" else gpu_memory_mb(job.root)
+        stages: list[dict[str, float]] = []
+        time_calls(lambda: stages.append(detector.stage_seconds([next(endless)])), seconds / 3)
+        overlapped_fps = _overlapped_fps(detector, frames, seconds)
+    if job.settings.streams > 1:
+        with job.open_for_streams() as detector:
+            for streams in stream_counts(job.settings.streams)[1:]:
+                rounds[streams] = _time_rounds(detector, frames, streams, seconds)
+    frames_mb = frames[1:].nbytes / 2**20
+    return Measured(
+        first_boxes_at,
+        fmean(counts),
+        {name: 1000 * median(run[name] for run in stages) for name in stages[0]},
+        rounds,
+        overlapped_fps,
+        max(peak_at_start, peak - frames_mb) if peak_at_start and peak else None,
+        on_gpu - frames_mb if on_gpu and find_board(job.root) else on_gpu,
+    )
+
+
+def stream_counts(most: int) -> list[int]:
+    """1, 2, 4 and so on, and `most`."""
+    return sorted({2**power for power in range(most.bit_length())} | {most})
+
+
+def _time_rounds(detector: Detector, frames: Pixels, streams: int, seconds: float) -> Timing:
+    """Each stream hands over a frame, and waits for its boxes, as a camera does in `run`."""
+    endless = cycle(frames)
+    return time_calls(lambda: detector.detect(list(islice(endless, streams))), seconds)
+
+
+def _overlapped_fps(detector: Detector, frames: Pixels, seconds: float) -> float:
+    """The next batch is copied while the GPU works, as it is for a video file."""
+    found, batch = detector.detect_each(cycle(frames)), detector.max_batch
+    return batch * time_calls(lambda: list(islice(found, batch)), seconds).rate
+
+
+def score_on(job: Job, dataset: "Dataset") -> Accuracy:
+    """As `eval` scores by default."""
+    from tqdm import tqdm
+
+    from yolo_edge.datasets import usable
+    from yolo_edge.evaluation import score
+    from yolo_edge.images import read_image
+
+    with job.open(conf=_SCORING_CONF) as detector:
+        split = dataset.scoring_split(detector.description.trained_on)
+        samples = usable(dataset, split).split(split)
+        progress = tqdm(samples, "Scoring", unit="image", disable=None, leave=False)
+        found = list(detector.detect_each(read_image(sample.image) for sample in progress))
+    scores = score(found, samples, detector.names, dataset.names)
+    return Accuracy(scores.ap, scores.ap50, scores.images, split)

@@ -1,0 +1,81 @@
+"""yolo-edge bench"""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from yolo_edge.cli.options import EXISTING_PATH, detection_options, model_file_options, parse_size
+from yolo_edge.cli.training import POSITIVE
+
+log = logging.getLogger(__name__)
+
+
+@click.command("bench")
+@click.argument("models", metavar="[MODEL]...", nargs=-1, type=click.Path(path_type=Path))
+@model_file_options
+@click.option(
+    "--source",
+    type=EXISTING_PATH,
+    help="A video, image or folder.  [default: the images of --data, else built-in photographs]",
+)
+@click.option("--data", type=EXISTING_PATH, help="A labelled set on which to measure AP.")
+@click.option(
+    "--frame-size",
+    metavar="WxH",
+    default="1920x1080",
+    show_default=True,
+    callback=parse_size,
+    help="Frames are scaled to this beforehand.",
+)
+@click.option(
+    "--streams",
+    type=click.IntRange(1, 256),
+    default=4,
+    show_default=True,
+    help="Measure throughput for 1, 2, 4 and so on, up to this many.",
+)
+@click.option(
+    "--seconds", type=POSITIVE, default=3.0, show_default=True, help="For each measurement."
+)
+@detection_options()
+@click.option(
+    "--plot",
+    "plot_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .png file.  [default: for several models, plot.png in a new folder in ./runs]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(
+    models: tuple[Path, ...], plot_file: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Measure latency, throughput, memory and, on a Jetson, power.
+
+    Several models are compared in one table and a plot. The exit status is 1 if any failed.
+    """
+    if plot_file and plot_file.suffix.lower() != ".png":
+        raise click.BadParameter("expected a .png file.", param_hint="--plot")
+    if plot_file and plot_file.exists():
+        raise click.BadParameter(f"{plot_file} exists. Name a new file.", param_hint="--plot")
+
+    import msgspec
+
+    from yolo_edge.bench.compare import Plan, compare
+    from yolo_edge.bench.plot import plot
+    from yolo_edge.bench.report import Settings
+    from yolo_edge.bench.table import render
+    from yolo_edge.files import unused_run_folder, write_atomically
+    from yolo_edge.models import Overrides
+
+    settings = Settings(*map(options.pop, Settings.__struct_fields__))
+    overrides = Overrides(*map(options.pop, ("cfg", "names", "resize", "size", "family")))
+    report = compare(models, Plan(settings, overrides=overrides, **options))
+    click.echo(msgspec.json.format(msgspec.json.encode(report)) if as_json else render(report))
+    if plot_file or len(report.results) > 1:
+        plot_file = plot_file or unused_run_folder("bench") / "plot.png"
+        plot_file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(plot_file, plot(report))
+        log.info("Wrote %s", plot_file)
+    if report.failures:
+        raise click.ClickException(f"These models failed: {', '.join(report.failures)}.")
