@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.export.samples import built_as, conv, heads, network, noise, quantised, small
 from yolo_edge.export.dla import fallback_nodes, rewrite_for_dla
-from yolo_edge.export.graph import attribute
+from yolo_edge.graph import attribute
 
 
 def rewritten(model, tolerance=0.0):

@@ -5,8 +5,8 @@ from onnx import TensorProto, numpy_helper
 
 from tests.export.samples import built_as, conv, heads, network, noise, quantised, small
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export.graph import constants, producers
 from yolo_edge.export.precision import ImplicitInt8, fp32_node_names, implicit_int8, typed_fp16
+from yolo_edge.graph import constants, producers
 
 
 def typed(model):

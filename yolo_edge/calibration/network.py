@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from yolo_edge import graph
 from yolo_edge.arrays import Floats
-from yolo_edge.export import graph
 from yolo_edge.onnx_model import INPUT_NAME
 from yolo_edge.runtime.cpu import cpu_session
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from yolo_edge import graph
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export import graph
 from yolo_edge.frames import Frame
 
 # Half of FP16's largest value, to leave room for images that were not tried.

@@ -10,7 +10,7 @@ from onnx import helper
 from yolo_edge.arrays import Floats
 from yolo_edge.calibration.placement import Placer
 from yolo_edge.calibration.rounding import Grid, Rounded
-from yolo_edge.export.graph import add_constant
+from yolo_edge.graph import add_constant
 
 
 @dataclass(frozen=True)

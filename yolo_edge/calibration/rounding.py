@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from yolo_edge.arrays import Floats
 from yolo_edge.calibration.network import Conv
-from yolo_edge.export.graph import attribute
+from yolo_edge.graph import attribute
 
 LEVELS = 127
 # Weights compensate for one another only within a block, which bounds memory and time.

@@ -14,7 +14,7 @@ from yolo_edge.calibration.agreement import CLEAR_SCORE
 from yolo_edge.calibration.inference import anchor_rows, presence, raw_heads
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.description import Description
-from yolo_edge.export.heads import head_makers
+from yolo_edge.graph import head_makers
 from yolo_edge.runtime.decode import class_scores, sigmoid
 
 # A larger offset would hide damage that the guard ought to see.
@@ -36,7 +36,7 @@ class ScoreRestorer:
     def restore(self, quantised: onnx.ModelProto) -> None:
         """Changes the heads' biases in place. Heads that end in an activation cannot be moved."""
         description = self._description
-        heads = [head_makers(quantised.graph, head) for head in description.heads]
+        heads = [head_makers(quantised.graph, head.output) for head in description.heads]
         if any(node.op_type != "Conv" for convs in heads for node in convs):
             return
         offsets = np.zeros(description.anchor_channels, np.float32)

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from yolo_edge.export.graph import attribute, constants, shapes
+from yolo_edge.graph import attribute, constants, shapes
 from yolo_edge.onnx_model import OnnxModel
 
 _MAX_SIDE = 8192

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export.graph import attribute, constants, consumers, float_tensors, producers
+from yolo_edge.graph import attribute, constants, consumers, float_tensors, producers
 from yolo_edge.onnx_model import OnnxModel
 
 _QDQ = ("QuantizeLinear", "DequantizeLinear")

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from yolo_edge.arrays import Floats
 from yolo_edge.darknet import layers
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.graph import add_node
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
 
 # The newest that TensorRT 8.6 reads.
@@ -29,7 +29,7 @@ def write_onnx(model: DarknetModel) -> OnnxModel:
     )
     proto.graph.name = "network"
     proto.graph.input.append(_declare(INPUT_NAME, graph.input))
-    writer = _Writer(model, proto.graph)
+    writer = _Writer(model, proto)
     for index, layer in enumerate(graph.layers):
         writer.add(index, layer)
     for index in graph.outputs:
@@ -44,7 +44,7 @@ def _declare(name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
 
 
 class _Writer:
-    def __init__(self, model: DarknetModel, target: onnx.GraphProto) -> None:
+    def __init__(self, model: DarknetModel, target: onnx.ModelProto) -> None:
         self.tensors = {layers.IMAGE: INPUT_NAME}
         self._model = model
         self._target = target
@@ -94,16 +94,7 @@ class _Writer:
 
     def _node(self, kind: str, name: str, inputs: list[Any], **attributes: Any) -> str:
         """`inputs` holds tensors' names, and arrays to store as constants."""
-        names = [
-            value if isinstance(value, str) else self._constant(f"{name}.{position}", value)
-            for position, value in enumerate(inputs)
-        ]
-        self._target.node.append(helper.make_node(kind, names, [name], name, **attributes))
-        return name
-
-    def _constant(self, name: str, value: NDArray[Any]) -> str:
-        self._target.initializer.append(numpy_helper.from_array(value, name))
-        return name
+        return add_node(self._target, kind, *inputs, name=name, **attributes)
 
     def _convolution(self, index: int, layer: layers.Convolution, source: str) -> str:
         result = self._node(

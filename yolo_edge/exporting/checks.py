@@ -21,8 +21,8 @@ from yolo_edge.calibration.pictures import Picture
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.export.classes import channels_of
 from yolo_edge.export.engine import ensure_engine
-from yolo_edge.export.heads import channels_of
 from yolo_edge.export.precision import implicit_int8
 from yolo_edge.exporting.report import EngineReport
 from yolo_edge.frames import Frame

@@ -21,9 +21,9 @@ from yolo_edge.checkpoint import BEST_FILE
 from yolo_edge.datasets import Dataset, load_dataset
 from yolo_edge.description import BuildOptions, Precision, decode
 from yolo_edge.errors import NoDlaError, YoloEdgeError
+from yolo_edge.export.classes import keep_classes
 from yolo_edge.export.dla import fallback_nodes, rewrite_for_dla
 from yolo_edge.export.engine import can_build, ensure_engine
-from yolo_edge.export.heads import keep_classes
 from yolo_edge.exporting.checks import WrongEngineError, check_against_pytorch, check_engine
 from yolo_edge.exporting.page import render_page
 from yolo_edge.exporting.report import BUILT_LATER, EngineReport, Int8Report, Report

@@ -13,10 +13,10 @@ from msgspec import structs
 from onnx import helper
 from onnx.utils import Extractor
 
+from yolo_edge import graph
 from yolo_edge.arrays import Floats
 from yolo_edge.description import Anchors, Description, Head
 from yolo_edge.detections import Thresholds
-from yolo_edge.export import graph
 from yolo_edge.foreign.families import Family
 from yolo_edge.foreign.focus import merge_focus
 from yolo_edge.foreign.outputs import fits, restate

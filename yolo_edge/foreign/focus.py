@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.utils import Extractor
 
-from yolo_edge.export import graph
+from yolo_edge import graph
 from yolo_edge.onnx_model import INPUT_NAME
 from yolo_edge.runtime.cpu import cpu_session
 

@@ -10,8 +10,8 @@ import onnxruntime
 from msgspec import structs
 from onnx import TensorProto, helper, numpy_helper
 
+from yolo_edge import graph
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export import graph
 from yolo_edge.export.writer import IR_VERSION, OPSET
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel, stored_tensors
 
@@ -45,7 +45,8 @@ def pinned(proto: onnx.ModelProto, size: tuple[int, int]) -> onnx.ModelProto:
     proto.graph.input.append(_declare(INPUT_NAME, (batch, 3, *size[::-1])))
     for output in proto.graph.output:
         output.type.tensor_type.ClearField("shape")
-    proto.ir_version = max(proto.ir_version, IR_VERSION)
+    # Exporters write the newest that they know, and an older ONNX Runtime refuses that.
+    proto.ir_version = IR_VERSION
     proto = _folded(proto)
     if _opset(proto) < OPSET:
         proto = _folded(onnx.version_converter.convert_version(proto, OPSET))

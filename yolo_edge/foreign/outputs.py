@@ -1,15 +1,15 @@
 """Reads a graph's own output, box arithmetic and all, by restating it as heads."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 import onnx
 from msgspec import structs
 from onnx import TensorProto, helper
 
+from yolo_edge import graph
 from yolo_edge.description import Description, Head
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export import graph
 from yolo_edge.foreign.families import Layout
 
 _GRID_STRIDES = (8, 16, 32, 64)
@@ -43,17 +43,7 @@ def restate(proto: onnx.ModelProto, layout: Layout, base: Description) -> Descri
         else (Head("yolo0", 1, count, ((1, 1),)),),
     )
 
-    def add(kind: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
-        name = name or f"restated.{len(proto.graph.node)}"
-        names = [
-            item
-            if isinstance(item, str)
-            else graph.add_constant(proto, f"{name}.{at}", np.array(item))
-            for at, item in enumerate(inputs)
-        ]
-        proto.graph.node.append(helper.make_node(kind, names, [name], name, **attributes))
-        return name
-
+    add = partial(graph.add_node, proto)
     if layout == "ranked":
         ids = np.arange(len(base.names), dtype=np.float32)
         chosen = add(

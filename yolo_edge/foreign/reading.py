@@ -7,9 +7,9 @@ import onnx
 from msgspec import structs
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
+from yolo_edge import graph
 from yolo_edge.description import BuildOptions, FamilyName
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export import graph
 from yolo_edge.foreign.cutting import Cut
 from yolo_edge.foreign.families import FAMILIES, Layout
 from yolo_edge.foreign.metadata import Metadata

@@ -1,4 +1,4 @@
-"""The convolutions that make a model's heads, and cutting classes out of them."""
+"""Cutting classes out of a model's heads."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,19 +8,10 @@ import onnx
 from msgspec import structs
 from numpy.typing import NDArray
 
-from yolo_edge.description import Description, Head
+from yolo_edge import graph
+from yolo_edge.description import Description
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.export import graph
 from yolo_edge.onnx_model import OnnxModel
-
-
-def head_makers(source: onnx.GraphProto, head: Head) -> list[onnx.NodeProto]:
-    """The nodes that compute a head's channels, in their order. Usually they are convolutions."""
-    makers = graph.producers(source)
-    last = makers[head.output]
-    return (
-        [makers[name] for name in last.input] if last.op_type in ("Concat", "Identity") else [last]
-    )
 
 
 def channels_of(description: Description, names: Collection[str]) -> NDArray[np.bool_]:
@@ -35,7 +26,7 @@ def keep_classes(model: OnnxModel, wanted: tuple[str, ...]) -> OnnxModel:
     names = tuple(name for name in description.names if name in chosen)
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
-    ends = [head_makers(proto.graph, head) for head in description.heads]
+    ends = [graph.head_makers(proto.graph, head.output) for head in description.heads]
     if obstacle := _obstacle(model, [node for nodes in ends for node in nodes]):
         raise YoloEdgeError(
             f"Classes cannot be cut out of this model, as {obstacle}. "

@@ -1,10 +1,11 @@
-"""Looking things up in an ONNX graph."""
+"""Looking things up in an ONNX graph, and adding to it."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
@@ -21,6 +22,21 @@ def constants(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
 
 def add_constant(proto: onnx.ModelProto, name: str, value: NDArray[Any]) -> str:
     proto.graph.initializer.append(numpy_helper.from_array(value, name))
+    return name
+
+
+def add_node(
+    proto: onnx.ModelProto, kind: str, *inputs: Any, name: str = "", **attributes: Any
+) -> str:
+    """Gives the name of the node and its output. An input that is no name becomes a constant."""
+    name = name or f"added.{len(proto.graph.node)}"
+    names = [
+        item
+        if isinstance(item, str)
+        else add_constant(proto, f"{name}.{position}", np.asarray(item))
+        for position, item in enumerate(inputs)
+    ]
+    proto.graph.node.append(helper.make_node(kind, names, [name], name, **attributes))
     return name
 
 
@@ -41,6 +57,15 @@ def consumers(graph: onnx.GraphProto) -> defaultdict[str, list[onnx.NodeProto]]:
         for name in dict.fromkeys(node.input):
             readers[name].append(node)
     return readers
+
+
+def head_makers(graph: onnx.GraphProto, output: str) -> list[onnx.NodeProto]:
+    """The nodes that compute a head's channels, in their order. Usually they are convolutions."""
+    makers = producers(graph)
+    last = makers[output]
+    return (
+        [makers[name] for name in last.input] if last.op_type in ("Concat", "Identity") else [last]
+    )
 
 
 def nodes_after(graph: onnx.GraphProto, tensors: Iterable[str]) -> list[onnx.NodeProto]:
