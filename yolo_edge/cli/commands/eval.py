@@ -23,7 +23,8 @@ def command(data: Path, split: str | None, as_json: bool, **detector_options: An
     """Score a model on labelled images."""
     from tqdm import tqdm
 
-    from yolo_edge.datasets import load_dataset
+    from yolo_edge.datasets import load_dataset, usable
+    from yolo_edge.datasets.classes import match_classes
     from yolo_edge.detector import Detector
     from yolo_edge.evaluation import score
     from yolo_edge.evaluation.table import table
@@ -31,8 +32,9 @@ def command(data: Path, split: str | None, as_json: bool, **detector_options: An
 
     dataset = load_dataset(data)
     with Detector(**detector_options) as detector:
+        match_classes(detector.names, dataset.names)  # It may refuse, so before the long part.
         split = split or dataset.scoring_split(detector.description.trained_on)
-        samples = dataset.split(split)
+        samples = usable(dataset, split).split(split)
         log.info("Scoring %d images (split %s) on %s.", len(samples), split, detector.backend)
         progress = tqdm(samples, unit="image", disable=None, leave=False)
         found = list(detector.detect_each(read_image(sample.image) for sample in progress))

@@ -16,7 +16,7 @@ import cv2
 from yolo_edge.arrays import Pixels
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
-from yolo_edge.images import IMAGE_SUFFIXES, images_under, is_image, read_image
+from yolo_edge.images import IMAGE_SUFFIXES, images_among, images_under, read_image
 from yolo_edge.runtime.sources import gstreamer, live, pipelines, v4l2, videos
 from yolo_edge.runtime.sources.passwords import fill_url, redact, scrub
 from yolo_edge.runtime.sources.source import AnySource, Capture, Source, SourceDownError
@@ -179,10 +179,9 @@ def _find_files(location: str) -> tuple[Path, list[Path]]:
     return root, found
 
 
-def _media(names: Iterator[str]) -> Iterator[Path]:
-    for path in map(Path, names):
-        if (is_image(path) or _VIDEO_SUFFIX.fullmatch(path.suffix)) and path.is_file():
-            yield path
+def _media(names: Iterator[str]) -> list[Path]:
+    files = [path for path in map(Path, names) if path.is_file()]
+    return [*images_among(files), *(f for f in files if _VIDEO_SUFFIX.fullmatch(f.suffix))]
 
 
 def _desktop_camera(number: int, stop: threading.Event) -> Generator[Capture]:

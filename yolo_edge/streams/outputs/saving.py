@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 
-import cv2
-
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import write_atomically
+from yolo_edge.images import encode_image
 from yolo_edge.runtime.sources.reader import is_still
 from yolo_edge.streams.feed import Feed, Result
 from yolo_edge.streams.outputs.disk_cap import DiskCap
@@ -79,7 +78,9 @@ def _targets(feed: Feed, place: str, label: str, taken: set[Path], alone: bool) 
         if not files:
             return {None: _take(path / f"{label}.mp4", taken)}
         folder = path if alone or len(files) == 1 else path / label
-        names = {file: folder / file.relative_to(root) for file in files}
+        # A glob such as */../../x/* must not lead out of the folder.
+        tails = {file: [p for p in file.relative_to(root).parts if p != ".."] for file in files}
+        names = {file: folder.joinpath(*tail) for file, tail in tails.items()}
         return {
             file: _take(name if is_still(name) else name.with_suffix(".mp4"), taken)
             for file, name in names.items()
@@ -122,7 +123,7 @@ class Saver(Sink):
         target = self._targets[result.path]
         if is_still(target):
             target.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(target, cv2.imencode(target.suffix, result.annotated())[1].tobytes())
+            write_atomically(target, encode_image(result.annotated(), target.suffix))
             return
         if self._failure and time.monotonic() - self._failed_at < _RETRY:
             raise self._failure.with_traceback(None)
