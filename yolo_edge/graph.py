@@ -40,6 +40,19 @@ def add_node(
     return name
 
 
+def keep_only(graph: onnx.GraphProto, outputs: list[str]) -> None:
+    """Makes these tensors the outputs, and drops all that they do not need."""
+    needed = set(outputs)
+    for index in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[index].output):
+            needed.update(graph.node[index].input)
+        else:
+            del graph.node[index]
+    del graph.output[:], graph.value_info[:]
+    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    drop_unread_constants(graph)
+
+
 def drop_unread_constants(graph: onnx.GraphProto) -> None:
     read = {name for node in graph.node for name in node.input}
     for index in reversed(range(len(graph.initializer))):

@@ -22,7 +22,7 @@ from yolo_edge.foreign.focus import merge_focus
 from yolo_edge.foreign.outputs import fits, restate
 from yolo_edge.onnx_model import INPUT_NAME
 from yolo_edge.runtime.cpu import cpu_session
-from yolo_edge.runtime.decode import decode_head
+from yolo_edge.runtime.decode import decode, likely_anchors
 
 _CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv")
 # How quantising tools spell the end of a convolution.
@@ -183,10 +183,10 @@ def _planted_heads(description: Description) -> list[Floats]:
 
 def _objects(heads: Sequence[Floats], description: Description) -> Floats:
     """A row of corners, score and class for each."""
+    thresholds = Thresholds()
     with np.errstate(all="ignore"):
-        rows = [
-            np.column_stack(decode_head(raw, head, description, Thresholds()))
-            for raw, head in zip(heads, description.heads, strict=True)
-        ]
+        found = decode(
+            *likely_anchors(heads, description, thresholds.conf), description, thresholds
+        )
     # More than were planted is already a mismatch.
-    return np.concatenate(rows, dtype=np.float32)[:2000]
+    return np.column_stack(found)[:2000].astype(np.float32)

@@ -2,17 +2,24 @@
 
 import time
 from collections.abc import Sequence
+from copy import copy
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
 
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.frames import Frame
+from yolo_edge.graph import keep_only
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.runtime.backend import Pending
-from yolo_edge.runtime.postprocess import postprocess
+from yolo_edge.runtime.cpu_graph import select_anchors, widen_narrow_layers
+from yolo_edge.runtime.decode import likely_anchors
+from yolo_edge.runtime.postprocess import detections_among
 from yolo_edge.runtime.preprocess import preprocess
+
+_AVX_512 = 13  # OpenCV's number for it
 
 
 def cpu_session(
@@ -39,8 +46,13 @@ class CpuBackend:
     def __init__(self, model: OnnxModel, thresholds: Thresholds) -> None:
         self._description = model.description
         self._thresholds = thresholds
-        self._session = cpu_session(model.proto)
-        self._outputs = [head.output for head in model.description.heads]
+        proto = copy(model.proto)
+        if cv2.checkHardwareSupport(_AVX_512):
+            widen_narrow_layers(proto)
+        self._selects = select_anchors(proto, model.description, thresholds.conf)
+        if not self._selects:
+            keep_only(proto.graph, [head.output for head in model.description.heads])
+        self._session = cpu_session(proto)
         spec = model.description.input
         self._input = np.empty((1, 3, spec.height, spec.width), np.float32)
 
@@ -59,9 +71,13 @@ class CpuBackend:
         clock = [time.perf_counter()]
         place = preprocess(frame, self._description.input, self._input[0])
         clock.append(time.perf_counter())
-        heads = self._session.run(self._outputs, {INPUT_NAME: self._input})
+        outputs = self._session.run(None, {INPUT_NAME: self._input})
         clock.append(time.perf_counter())
-        found = postprocess([head[0] for head in heads], self._description, self._thresholds, place)
+        if not self._selects:
+            heads = [head[0] for head in outputs]
+            outputs = likely_anchors(heads, self._description, self._thresholds.conf)
+        numbers, rows = outputs
+        found = detections_among(numbers, rows, self._description, self._thresholds, place)
         return found, [*clock, time.perf_counter()]
 
     def close(self) -> None:

@@ -1,38 +1,42 @@
-"""A head's channels to boxes and scores, on the CPU. `Description` defines the codings."""
+"""Heads' channels to boxes and scores, on the CPU. `Description` defines the codings.
+
+Anchors are numbered through all heads, in the order head, anchor shape, row, column. A row holds
+one anchor's channels.
+"""
 
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from yolo_edge.arrays import Floats, Indices
 from yolo_edge.boxes import area
-from yolo_edge.description import Description, Head
+from yolo_edge.description import Description, Head, InputSpec
 from yolo_edge.detections import Thresholds
 
 
-def decode_head(
-    raw: Floats, head: Head, description: Description, thresholds: Thresholds
-) -> tuple[Floats, Floats, Indices]:
-    """The boxes, scores and classes of every (anchor, class) pair over the threshold.
+def likely_anchors(
+    outputs: Sequence[Floats], description: Description, conf: float
+) -> tuple[Indices, Floats]:
+    """The numbers and rows of the anchors that could score over `conf`.
 
-    `raw` is shaped (channels, rows, columns). A value that is not finite rules out the scores
-    that it touches: all of an anchor's, if it is in the box or the objectness.
+    `outputs` are one frame's heads, each shaped (channels, rows, columns). No score exceeds either
+    of its factors, so most anchors are ruled out before any exponential.
     """
-    cells = raw.reshape(len(head.anchors), -1, head.rows * head.columns)
-    first = description.first_class
-    # No score exceeds either of its factors, so most anchors are ruled out before any exponential.
-    bound = cells[:, first - 1] if description.objectness else np.fmax.reduce(cells[:, first:], 1)
-    anchor, cell = np.nonzero(bound > raw_floor(description, thresholds.conf))
-    rows = cells[anchor, :, cell]
-
-    boxes = decode_boxes(rows, anchor, cell, head, description)
-    scores = decode_scores(rows, description)
-    passed = scores > np.float32(thresholds.conf)
-    passed &= (np.isfinite(rows[:, :first]).all(1) & np.isfinite(area(boxes)))[:, None]
-    if thresholds.class_ids is not None:
-        passed &= np.isin(np.arange(scores.shape[1]), thresholds.class_ids)
-    box, class_id = np.nonzero(passed)
-    return boxes[box], scores[box, class_id], class_id
+    first, floor = description.first_class, raw_floor(description, conf)
+    numbers, rows, before = [], [], 0
+    for raw, head in zip(outputs, description.heads, strict=True):
+        cells = raw.reshape(len(head.anchors), -1, head.rows * head.columns)
+        bound = (
+            cells[:, first - 1] if description.objectness else np.fmax.reduce(cells[:, first:], 1)
+        )
+        likely = np.flatnonzero(bound > floor)
+        anchor, cell = np.divmod(likely, cells.shape[2])
+        numbers.append(likely + before)
+        rows.append(cells[anchor, :, cell])
+        before += bound.size
+    return np.concatenate(numbers), np.concatenate(rows)
 
 
 def raw_floor(description: Description, conf: float) -> float:
@@ -43,28 +47,65 @@ def raw_floor(description: Description, conf: float) -> float:
     return math.log(conf / (1 - conf)) - 0.01 if conf > 0 else -math.inf
 
 
-def decode_boxes(
-    rows: Floats, anchor: Indices, cell: Indices, head: Head, description: Description
-) -> Floats:
-    """Corners in input pixels. Each of `rows` holds the channels of one anchor in one cell."""
-    spec, coding = description.input, description.box_coding
-    stride = np.array((spec.width / head.columns, spec.height / head.rows), np.float32)
-    corner = np.stack(np.divmod(cell, head.columns)[::-1], 1).astype(np.float32)
-    if coding == "distances":
-        reach = side_distances(rows, description.distance_bins)
-        centre = corner + np.float32(0.5)
-        return np.hstack(((centre - reach[:, :2]) * stride, (centre + reach[:, 2:]) * stride))
+def decode(
+    numbers: Indices, rows: Floats, description: Description, thresholds: Thresholds
+) -> tuple[Floats, Floats, Indices]:
+    """The boxes, scores and classes of every (anchor, class) pair over the threshold.
+
+    A value that is not finite rules out the scores that it touches: all of an anchor's, if it is
+    in the box or the objectness.
+    """
+    rows = np.where(np.isfinite(rows), rows, np.float32("nan"))
+    first = description.first_class
+    scores = class_scores(rows[:, first:], description)
+    if description.objectness:
+        presence = rows[:, first - 1 : first]
+        scores = scores * (
+            presence if description.class_activation == "none" else sigmoid(presence)
+        )
+    passed = scores > np.float32(thresholds.conf)
+    if thresholds.class_ids is not None:
+        passed &= np.isin(np.arange(scores.shape[1]), thresholds.class_ids)
+    boxes = _boxes(numbers, rows, description)
+    passed[~np.isfinite(area(boxes))] = False
+    box, class_id = passed.nonzero()
+    return boxes[box], scores[passed], class_id
+
+
+def _boxes(numbers: Indices, rows: Floats, description: Description) -> Floats:
+    """Corners in input pixels."""
+    coding = description.box_coding
     if coding == "pixels":
         centre, half = rows[:, :2], rows[:, 2:4] / 2
-    else:
-        gain, place, size = np.float32(head.centre_gain), rows[:, :2], rows[:, 2:4]
-        if coding == "anchored":
-            centre = (corner + gain * sigmoid(place) - (gain - 1) / 2) * stride
-        else:
-            centre = (corner + place) * stride
-        growth = np.exp(size) if head.size_coding == "exp" else (2 * sigmoid(size)) ** 2
-        half = growth * np.array(head.anchors, np.float32)[anchor] / 2
-    return np.hstack((centre - half, centre + half))
+        return np.concatenate((centre - half, centre + half), 1)
+    table = _anchor_table(description.input, description.heads)[numbers]
+    corner, stride, half_anchor, gain, lag, squared = table.transpose(1, 0, 2)
+    if coding == "distances":
+        reach, centre = side_distances(rows, description.distance_bins), corner + np.float32(0.5)
+        return np.concatenate(
+            ((centre - reach[:, :2]) * stride, (centre + reach[:, 2:]) * stride), 1
+        )
+    squashed = sigmoid(rows[:, :4])
+    shift = gain * squashed[:, :2] - lag if coding == "anchored" else rows[:, :2]
+    centre = (corner + shift) * stride
+    half = half_anchor * np.where(squared, np.square(2 * squashed[:, 2:]), np.exp(rows[:, 2:4]))
+    return np.concatenate((centre - half, centre + half), 1)
+
+
+@lru_cache(4)
+def _anchor_table(spec: InputSpec, heads: tuple[Head, ...]) -> Floats:
+    """Shaped (anchors, 6, 2): what `_boxes` needs of each, in x and y, to do all heads at once."""
+    parts = []
+    for head in heads:
+        part = np.empty((len(head.anchors), head.rows, head.columns, 6, 2), np.float32)
+        part[..., 0, :] = np.stack(np.meshgrid(range(head.columns), range(head.rows)), -1)
+        part[..., 1, :] = spec.width / head.columns, spec.height / head.rows
+        part[..., 2, :] = np.divide(head.anchors, 2)[:, None, None]
+        part[..., 3, :] = head.centre_gain
+        part[..., 4, :] = (head.centre_gain - 1) / 2
+        part[..., 5, :] = head.size_coding == "squared"
+        parts.append(part.reshape(-1, 6, 2))
+    return np.concatenate(parts)
 
 
 def side_distances(rows: Floats, bins: int) -> Floats:
@@ -75,19 +116,8 @@ def side_distances(rows: Floats, bins: int) -> Floats:
     return np.asarray(shares @ np.arange(bins, dtype=np.float32), np.float32)
 
 
-def decode_scores(rows: Floats, description: Description) -> Floats:
-    """Shaped (anchors, classes)."""
-    first = description.first_class
-    scores = class_scores(rows[..., first:], description)
-    if description.objectness:
-        presence = rows[..., first - 1 : first]
-        scores *= presence if description.class_activation == "none" else sigmoid(presence)
-    return scores
-
-
 def class_scores(values: Floats, description: Description) -> Floats:
-    """The class activation along the last axis. What a non-finite value touches is NaN."""
-    values = np.where(np.isfinite(values), values, np.float32("nan"))
+    """The class activation along the last axis."""
     if description.class_activation == "none":
         return values
     return sigmoid(values) if description.class_activation == "sigmoid" else softmax(values)

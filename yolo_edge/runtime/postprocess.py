@@ -8,7 +8,7 @@ from yolo_edge.arrays import Floats, Indices
 from yolo_edge.boxes import Placement, area, centre_distance, iou
 from yolo_edge.description import Description
 from yolo_edge.detections import MAX_CANDIDATES, Detections, Thresholds
-from yolo_edge.runtime.decode import decode_head
+from yolo_edge.runtime.decode import decode, likely_anchors
 
 _NMS_CHUNK = 256
 
@@ -16,29 +16,39 @@ _NMS_CHUNK = 256
 def postprocess(
     outputs: Sequence[Floats], description: Description, thresholds: Thresholds, place: Placement
 ) -> Detections:
-    """One frame's heads, each shaped (channels, rows, columns), to boxes in source pixels.
+    """One frame's heads, each shaped (channels, rows, columns), to boxes in source pixels."""
+    likely = likely_anchors(outputs, description, thresholds.conf)
+    return detections_among(*likely, description, thresholds, place)
 
-    NMS runs in input pixels, before clipping. Equal scores keep the order head, anchor, row,
-    column, class. A box left with no area inside the frame is dropped last, after `max_det`.
+
+def detections_among(
+    numbers: Indices,
+    rows: Floats,
+    description: Description,
+    thresholds: Thresholds,
+    place: Placement,
+) -> Detections:
+    """Some anchors, in the order of their numbers, to boxes in source pixels.
+
+    NMS runs in input pixels, before clipping. Equal scores keep the order of anchor, then class.
+    A box left with no area inside the frame is dropped last, after `max_det`.
     """
+    if not len(numbers):
+        return Detections(rows[:, :4], rows[:, 0], numbers.astype(np.int32))
     with np.errstate(over="ignore", invalid="ignore"):
-        decoded = [
-            decode_head(raw, head, description, thresholds)
-            for raw, head in zip(outputs, description.heads, strict=True)
-        ]
-        boxes, scores, classes = (np.concatenate(part) for part in zip(*decoded, strict=True))
+        boxes, scores, classes = decode(numbers, rows, description, thresholds)
         best = _best_first(scores)
         best = best[_suppress(boxes[best], classes[best], description, thresholds)]
-        found = Detections(
-            place.to_source(boxes[best]), scores[best], classes[best].astype(np.int32)
-        )
-    return found[area(found.xyxy) > 0]
+        boxes = place.to_source(boxes[best])
+    visible = area(boxes) > 0
+    best = best[visible]
+    return Detections(boxes[visible], scores[best], classes[best].astype(np.int32))
 
 
 def _best_first(scores: Floats) -> Indices:
-    among = np.arange(len(scores))
-    if len(scores) > MAX_CANDIDATES:
-        among = np.flatnonzero(scores >= np.partition(scores, -MAX_CANDIDATES)[-MAX_CANDIDATES])
+    if len(scores) <= MAX_CANDIDATES:
+        return (-scores).argsort(kind="stable")
+    among = np.flatnonzero(scores >= np.partition(scores, -MAX_CANDIDATES)[-MAX_CANDIDATES])
     return among[np.argsort(-scores[among], kind="stable")[:MAX_CANDIDATES]]
 
 
@@ -46,7 +56,7 @@ def _suppress(
     boxes: Floats, classes: Indices, description: Description, thresholds: Thresholds
 ) -> Indices:
     """Greedy per-class NMS over candidates sorted best first. Gives the rows that stay."""
-    if description.nms_kind == "none":
+    if description.nms_kind == "none" or len(boxes) < 2:
         return np.arange(min(len(boxes), thresholds.max_det))
     kept = np.empty(0, np.intp)
     # A box's fate depends only on better ones, so the work stops once `max_det` are kept.
@@ -74,6 +84,6 @@ def _survivors(count: int, better: Indices, worse: Indices) -> Indices:
     while True:
         updated = np.ones(count, bool)
         updated[worse[alive[better]]] = False
-        if np.array_equal(updated, alive):
-            return np.flatnonzero(alive)
+        if updated.tobytes() == alive.tobytes():
+            return alive.nonzero()[0]
         alive = updated

@@ -1,5 +1,6 @@
 """A frame to the network's input, on the CPU."""
 
+import cv2
 import numpy as np
 
 from yolo_edge.arrays import Floats
@@ -14,7 +15,8 @@ def preprocess(frame: Frame, spec: InputSpec, out: Floats) -> Placement:
     scale = np.float32(spec.scale)
     if (place.width, place.height) != (spec.width, spec.height):
         out.fill(np.float32(spec.pad) * scale)
-    planes = frame.to_bgr((place.width, place.height)).transpose(2, 0, 1)
+    planes = cv2.split(frame.to_bgr((place.width, place.height)))
     content = out[:, place.top : place.top + place.height, place.left : place.left + place.width]
-    np.multiply(planes[::-1] if spec.color == "rgb" else planes, scale, out=content)
+    for plane, target in zip(planes[::-1] if spec.color == "rgb" else planes, content, strict=True):
+        np.multiply(plane, scale, out=target)
     return place

@@ -1,0 +1,79 @@
+from copy import copy
+
+import numpy as np
+import pytest
+
+from tests.foreign.samples import write
+from tests.networks import EVERY_LAYER, cfg, conv, head, random_model, section, shortcut
+from yolo_edge import graph
+from yolo_edge.boxes import Placement
+from yolo_edge.detections import Thresholds
+from yolo_edge.export.writer import write_onnx
+from yolo_edge.models import Overrides, load_model
+from yolo_edge.runtime.cpu import cpu_session
+from yolo_edge.runtime.cpu_graph import select_anchors, widen_narrow_layers
+from yolo_edge.runtime.postprocess import detections_among, postprocess
+
+NARROW = cfg(
+    conv(8, 3, "swish"),
+    conv(8, 3, groups=8),
+    conv(4, activation="linear"),
+    conv(12),
+    conv(4, activation="linear"),
+    shortcut(-3),
+    conv(6),
+    conv(12, 3, groups=6),
+    conv(8),
+    section("maxpool", size=2, stride=2),
+    head(),
+)
+
+
+def image_for(model):
+    spec = model.description.input
+    pixels = np.random.default_rng(0).random((1, 3, spec.height, spec.width), np.float32)
+    return {"images": pixels * np.float32(255 * spec.scale)}
+
+
+@pytest.mark.parametrize("conf", [0.001, 0.3, 1])
+@pytest.mark.parametrize("kind", ["darknet", "v5", "yolox"])
+def test_selecting_anchors_in_the_graph_gives_the_same_detections(tmp_path, kind, conf):
+    if kind == "darknet":
+        model = write_onnx(random_model(EVERY_LAYER))
+    else:
+        write(tmp_path / "model.onnx", kind)
+        model = load_model(tmp_path / "model.onnx", Overrides()).onnx
+    proto, feed = copy(model.proto), image_for(model)
+    settings = model.description, Thresholds(conf), Placement.fit(99, 66, model.description.input)
+    assert select_anchors(proto, model.description, conf)
+    found = detections_among(*cpu_session(proto).run(None, feed), *settings)
+    dense = postprocess([raw[0] for raw in cpu_session(model.proto).run(None, feed)], *settings)
+    assert len(found) == len(dense) and (len(found) > 0) == (conf < 1)
+    np.testing.assert_allclose(found.confidence, dense.confidence, atol=1e-5)
+    np.testing.assert_allclose(np.sort(found.xyxy, 0), np.sort(dense.xyxy, 0), atol=0.01)
+
+
+def test_a_head_joined_from_several_layers_is_left_whole():
+    joined = section("route", layers="-1,-2") + section(
+        "yolo", anchors="8,9,20,16", num=2, classes=2
+    )
+    model = write_onnx(
+        random_model(cfg(conv(8), *[conv(n, activation="linear") for n in (4, 10)], joined))
+    )
+    before = model.proto.SerializeToString()
+    assert not select_anchors(model.proto, model.description, 0.25)
+    assert model.proto.SerializeToString() == before
+
+
+@pytest.mark.parametrize(
+    ("text", "widened"), [(NARROW, 10), (EVERY_LAYER, 0)], ids=["narrow", "all"]
+)
+def test_widening_changes_no_output(text, widened):
+    model = write_onnx(random_model(text))
+    wide = copy(model.proto)
+    widen_narrow_layers(wide)
+    before, after = graph.shapes(model.proto), graph.shapes(wide)
+    assert sum(before[name] != after[name] for name in before) == widened
+    results = (cpu_session(proto).run(None, image_for(model)) for proto in (wide, model.proto))
+    for ours, exact in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, exact, atol=1e-5)

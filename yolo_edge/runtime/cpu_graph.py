@@ -1,0 +1,111 @@
+"""Rewrites a graph so that a CPU does less work for the same detections."""
+
+from functools import partial
+
+import numpy as np
+import onnx
+from onnx.numpy_helper import to_array
+
+from yolo_edge import graph
+from yolo_edge.description import Description
+from yolo_edge.runtime.decode import raw_floor
+
+# With AVX-512, ONNX Runtime's fast convolutions work on blocks of this many channels.
+_BLOCK = 16
+_ELEMENTWISE = ("Add", "LeakyRelu", "Mul", "Relu", "Sigmoid")
+
+
+def select_anchors(proto: onnx.ModelProto, description: Description, conf: float) -> bool:
+    """Makes the graph's outputs stand for `likely_anchors`, and says whether it could.
+
+    Only objectness is then computed for every cell, and the other channels for the few that pass.
+    """
+    stored = {tensor.name: tensor for tensor in proto.graph.initializer}
+    ends = [graph.head_makers(proto.graph, head.output) for head in description.heads]
+    if not description.objectness or not all(
+        _is_pointwise(conv, stored) and 1 in (len(convs), len(head.anchors))
+        for head, convs in zip(description.heads, ends, strict=True)
+        for conv in convs
+    ):
+        return False
+    add = partial(graph.add_node, proto)
+    floor, channel = np.float32(raw_floor(description, conf)), description.first_class - 1
+    numbers, rows, before = [], [], 0
+    for head, convs in zip(description.heads, ends, strict=True):
+        shapes, cells = len(head.anchors), head.rows * head.columns
+        kernels, biases = ([to_array(stored[conv.input[at]]) for conv in convs] for at in (1, 2))
+        owner = int(np.searchsorted(np.cumsum(list(map(len, biases))), channel, "right"))
+        own = slice(channel - sum(map(len, biases[:owner])), None, description.anchor_channels)
+        objectness = add("Conv", convs[owner].input[0], kernels[owner][own], biases[owner][own])
+        best = add("ReduceMax", add("Reshape", objectness, [shapes, cells]), axes=[0], keepdims=0)
+        likely = add("Reshape", add("NonZero", add("Greater", best, floor)), [-1])
+        parts = []
+        for conv, kernel, bias in zip(convs, kernels, biases, strict=True):
+            by_cell = add("Transpose", conv.input[0], perm=[0, 2, 3, 1])
+            features = add("Gather", add("Reshape", by_cell, [cells, -1]), likely)
+            weights = kernel.reshape(shapes, len(bias) // shapes, -1).transpose(0, 2, 1)
+            parts.append(add("Add", add("MatMul", features, weights), bias.reshape(shapes, 1, -1)))
+        rows.append(add("Flatten", add("Concat", *parts, axis=2), axis=2))
+        firsts = before + cells * np.arange(shapes, dtype=np.int64)[:, None]
+        numbers.append(add("Reshape", add("Add", firsts, likely), [-1]))
+        before += shapes * cells
+    graph.keep_only(proto.graph, [add("Concat", *parts, axis=0) for parts in (numbers, rows)])
+    return True
+
+
+def _is_pointwise(node: onnx.NodeProto, stored: dict[str, onnx.TensorProto]) -> bool:
+    return (
+        _is_plain_convolution(node, stored)
+        and stored[node.input[1]].dims[2:] == [1, 1]
+        and max(graph.attribute(node, "group", 1), *graph.attribute(node, "strides", [1])) == 1
+        and not any(graph.attribute(node, "pads", ()))
+    )
+
+
+def _is_plain_convolution(node: onnx.NodeProto, stored: dict[str, onnx.TensorProto]) -> bool:
+    return node.op_type == "Conv" and [name in stored for name in node.input[1:]] == [True, True]
+
+
+def widen_narrow_layers(proto: onnx.ModelProto) -> None:
+    """Fills tensors of under one block up with unused channels, which saves reordering them."""
+    stored = {tensor.name: tensor for tensor in proto.graph.initializer}
+    missing = _missing_channels(proto, stored)
+    for node in proto.graph.node:
+        if node.op_type == "Conv" and missing.keys() & {node.input[0], node.output[0]}:
+            read, made = missing.get(node.input[0], 0), missing.get(node.output[0], 0)
+            if graph.attribute(node, "group", 1) > 1:
+                next(item for item in node.attribute if item.name == "group").i = _BLOCK
+                read = 0
+            kernel, bias = (to_array(stored[name]) for name in node.input[1:])
+            kernel = np.pad(kernel, [(0, made), (0, read), (0, 0), (0, 0)])
+            node.input[1] = graph.add_constant(proto, f"{node.output[0]}.kernel.wide", kernel)
+            bias = np.pad(bias, (0, made))
+            node.input[2] = graph.add_constant(proto, f"{node.output[0]}.bias.wide", bias)
+    del proto.graph.value_info[:]
+    graph.drop_unread_constants(proto.graph)
+
+
+def _missing_channels(
+    proto: onnx.ModelProto, stored: dict[str, onnx.TensorProto]
+) -> dict[str, int]:
+    """For each tensor that can be widened, how many channels it lacks."""
+    fixed = {value.name for value in (*proto.graph.input, *proto.graph.output)}
+    missing = {
+        name: _BLOCK - shape[1]
+        for name, shape in graph.shapes(proto).items()
+        if len(shape) == 4 and shape[1] < _BLOCK and name not in fixed
+    }
+    # A dense convolution takes any widths. Other layers are widened on every side, or on none.
+    count = None
+    while count != (count := len(missing)):
+        for node in proto.graph.node:
+            if not _is_plain_convolution(node, stored):
+                tensors, passes = [*node.input, *node.output], node.op_type in _ELEMENTWISE
+            elif graph.attribute(node, "group", 1) > 1:
+                tensors, passes = [node.input[0], *node.output], stored[node.input[1]].dims[1] == 1
+            else:
+                continue
+            if not passes or len(set(map(missing.get, tensors))) > 1:
+                for name in tensors:
+                    missing.pop(name, None)
+    return missing
