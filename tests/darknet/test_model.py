@@ -2,6 +2,8 @@ import struct
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.networks import cfg, conv, head, random_model
 from tests.support import data
@@ -85,3 +87,60 @@ def test_names_are_never_guessed(weights, caplog):
     weights.with_suffix(".names").write_text("cat")
     with pytest.raises(YoloEdgeError, match="lists 1 names, but the model has 2"):
         load_darknet(weights)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\xef\xbb\xbf\r\n\r\n\r\n<html>", "web page"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"PK\x03\x04" + bytes(40), "zip archive"),
+        (CONTENT[:-4] + struct.pack("<f", np.nan), "NaN or infinity in layer 1"),
+    ],
+    ids=range(4),
+)
+def test_weights_that_cannot_work_name_the_file_and_cause(weights, content, cause):
+    weights.write_bytes(content)
+    with pytest.raises(YoloEdgeError, match=rf"pets\.weights .*{cause}"):
+        load_darknet(weights)
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r", "\r\r\n"])
+def test_a_cfg_file_saved_on_windows(weights, ending):
+    text = "# Möwe\x0c\u2028 1\n" + MODEL.cfg.strip()
+    weights.with_suffix(".cfg").write_bytes(text.replace("\n", ending).encode("utf-8-sig"))
+    assert load_darknet(weights).graph == MODEL.graph
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_names_in_another_encoding_are_not_misread(weights, encoding):
+    weights.with_suffix(".names").write_text("cat\nMöwe", encoding)
+    with pytest.raises(YoloEdgeError, match=r"pets\.names is not UTF-8"):
+        load_darknet(weights)
+
+
+def test_any_names_survive_any_spacing(weights):
+    name = st.text(st.characters(categories=("L", "N", "P")), min_size=1, max_size=5)
+    gap = st.sampled_from(["\n", "\r\n", " \t\r\n\r\n", "\r", "\xa0\n "])
+
+    @given(name, name, gap, gap | st.just(""), st.sampled_from(["utf-8", "utf-8-sig"]))
+    def check(first, second, between, end, encoding):
+        weights.with_suffix(".names").write_bytes(f"{first}{between}{second}{end}".encode(encoding))
+        assert load_darknet(weights).description.names == (first, second)
+
+    check()
+
+
+def test_any_edit_to_weights_is_refused_or_written_back_as_it_was(weights):
+    @given(st.integers(0, 24) | st.integers(0, len(CONTENT)), st.binary(max_size=5), st.booleans())
+    def check(start, changed, shift):
+        content = CONTENT[:start] + changed + CONTENT[start + (0 if shift else len(changed)) :]
+        weights.write_bytes(content)
+        try:
+            read = read_weights(weights, MODEL.graph)
+        except YoloEdgeError as error:
+            assert str(error).startswith(str(weights))
+        else:
+            assert read.to_bytes(MODEL.graph) == content
+
+    check()

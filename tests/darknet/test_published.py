@@ -14,6 +14,7 @@ from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.model import load_darknet
 from yolo_edge.darknet.published import COCO_NAMES, PUBLISHED, fetch
 from yolo_edge.names import read_names
+from yolo_edge.train.transfer import read_source
 
 
 @pytest.fixture(autouse=True)
@@ -82,3 +83,5 @@ def test_a_users_own_copy_gets_the_settings_that_it_was_trained_with(tmp_path, m
     assert alone.input.resize == "letterbox"
     assert alone.heads[1].anchors == ((23, 27), (37, 58), (81, 82))
     assert load_darknet(weights, data("cfg/yolov3-tiny.cfg")).description == alone
+    start = read_source(weights, None).description
+    assert (start.heads, start.names) == (alone.heads, COCO_NAMES), "also to train from"

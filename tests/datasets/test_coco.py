@@ -62,3 +62,36 @@ def test_a_cut_file_is_an_error(tmp_path):
     file = write(tmp_path / "cut.json", json.dumps(coco_content())[:-20])
     with pytest.raises(YoloEdgeError, match=r"cut\.json is not valid COCO JSON"):
         read_dataset(file)
+
+
+def test_classes_are_in_id_order_though_the_first_file_lacks_one(tmp_path):
+    content = coco_content()
+    write(tmp_path / "val.json", json.dumps(content))
+    del content["categories"][0], content["annotations"][0]
+    write(tmp_path / "train.json", json.dumps(content))
+    picture(tmp_path / "a.jpg")
+    assert read_dataset(tmp_path).names == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("category", "outcome"),
+    [({"id": 3, "name": "yak"}, "error"), ({"id": 4, "name": "cat "}, "repaired")],
+)
+def test_a_repeated_category_is_reported(tmp_path, category, outcome):
+    content = coco_content()
+    content["categories"].append(category)
+    assert read(coco(tmp_path, content)) == (BOXES, [outcome])
+
+
+def test_numbers_as_names(tmp_path):
+    content = coco_content()
+    content["categories"] = [{"id": 3, "name": 5}, {"id": 18, "name": 10}]
+    assert read_dataset(coco(tmp_path, content)).names == ("5", "10")
+
+
+def test_utf16_is_named_as_the_cause(tmp_path):
+    write(
+        coco(tmp_path) / "annotations/instances.json", json.dumps(coco_content()).encode("utf-16")
+    )
+    with pytest.raises(YoloEdgeError, match="Save it as UTF-8"):
+        read_dataset(tmp_path)

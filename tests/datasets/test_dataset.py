@@ -86,8 +86,10 @@ def test_check_goes_on_past_errors_and_fails(tmp_path):
         (sets.yolo, "data.yaml", "train: images\nnc: 2\nnames: [cat, dog]\n"),
         (sets.yolo, "obj.data", "classes=2\ntrain=images\nnames=labels/classes.txt\n"),
         (sets.coco, "annotations/instances.json", json.dumps(sets.coco_content())),
+        (sets.yolo, "labels/classes.txt", "cat\ndog\n"),
+        (sets.voc, "ImageSets/Main/train.txt", "a\n"),
     ],
-    ids=["voc", "rows", "yaml", "data", "coco"],
+    ids=["voc", "rows", "yaml", "data", "coco", "names", "image-set"],
 )
 def test_any_edit_gives_valid_boxes_or_a_clear_error(tmp_path, layout, file, clean):
     layout(tmp_path)

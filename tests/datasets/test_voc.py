@@ -20,6 +20,14 @@ PART = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin></bndbox></pa
         (xml([(f" {name}\n", *box) for name, *box in BOXES]), 0),
         (b"\xef\xbb\xbf" + xml().replace("\n", "\r\n").encode(), 0),
         (xml().encode("utf-16"), 0),
+        ('\r\n  <?xml version="1.0" encoding="utf-8"?>\r\n' + xml(), 0),
+        (
+            f'<?xml version="1.0" encoding="windows-1252"?>{xml(extra="<!--é-->")}'.encode(
+                "cp1252"
+            ),
+            0,
+        ),
+        (xml([(name, *map(int, box)) for name, *box in BOXES]), 0),
         (xml(size=(0, 0)), 1),
         (xml(size=("", "")), 1),
         (xml(size=(640, 480)), 1),
@@ -102,3 +110,9 @@ def test_entities_are_refused_not_expanded(tmp_path):
     text = f'<!DOCTYPE annotation [<!ENTITY e0 "ha">{entities}]>' + xml(filename="&e9;")
     with pytest.raises(YoloEdgeError, match="entity declarations"):
         read_dataset(voc(tmp_path, text))
+
+
+def test_a_half_turn_does_not_excuse_a_swapped_size(tmp_path):
+    picture(voc(tmp_path, xml(size=(100, 200))) / "JPEGImages/a.jpg", orientation=3)
+    (problem,) = read_dataset(tmp_path).problems
+    assert "EXIF" not in problem.kind

@@ -129,3 +129,43 @@ def test_without_names_classes_go_by_number(tmp_path):
 def test_class_names_become_distinct_single_lines(tmp_path):
     write(yolo(tmp_path) / "data.yaml", 'train: images\nnames: [cat, cat, "", "big\\ndog"]')
     assert read_dataset(tmp_path).names == ("cat", "cat 1", "2", "big dog")
+
+
+def test_a_label_file_that_is_not_utf8_is_an_error_among_the_others(tmp_path):
+    picture(yolo(tmp_path) / "images/b.jpg")
+    write(tmp_path / "labels/b.txt", ROWS.encode("utf-16"))
+    assert read(tmp_path) == (BOXES, ["error"])
+    with pytest.raises(YoloEdgeError, match=r"b\.txt: .*Save it as UTF-8"):
+        load_dataset(tmp_path)
+
+
+def test_folders_and_suffixes_in_capitals(tmp_path):
+    for split in ("Train", "Val"):
+        picture(tmp_path / split / "Images/A.JPG")
+        write(tmp_path / split / "Labels/a.TXT", ROWS)
+    write(tmp_path / "Classes.txt.txt", "cat\ndog")
+    assert read(tmp_path) == (BOXES * 2, [])
+
+
+def test_a_yaml_of_any_name_is_found_after_a_byte_order_mark(tmp_path):
+    (yolo(tmp_path) / "labels/classes.txt").unlink()
+    write(tmp_path / "pets.yml", "\ufeffnames: [cat, dog]\r\ntrain: images\r\npath:\r\ntest: null")
+    assert read(tmp_path) == (BOXES, [])
+
+
+@pytest.mark.parametrize("folder", ["{}", "{}/images", "images/{}"])
+def test_a_listed_image_that_is_gone_is_not_taken_from_another_split(tmp_path, folder):
+    train, val = folder.format("train"), folder.format("val")
+    for image in (f"{train}/b.jpg", f"{val}/a.jpg"):
+        write(picture(tmp_path / image).with_suffix(".txt"), ROWS)
+    listing = write(tmp_path / "list.txt", f"{train}/a.jpg\n{train}/b.jpg")
+    assert [sample.image.name for sample in read_dataset(listing).split("all")] == ["b.jpg"]
+    assert read(listing)[1] == ["skipped"]
+
+
+def test_yaml_runs_no_code(tmp_path):
+    mark = tmp_path / "ran"
+    text = f"train: images\nnames: !!python/object/apply:os.mkdir [{mark}, dog]\n"
+    text += f"download: mkdir {mark}"
+    assert read_dataset(write(yolo(tmp_path) / "data.yaml", text)).names == (str(mark), "dog")
+    assert not mark.exists()

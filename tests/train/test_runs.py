@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import subprocess
 import sys
 import time
@@ -162,10 +163,26 @@ def test_memory_stays_flat_on_a_set_ten_times_larger(shapes, tmp_path):
         ("--minutes nan", 2, "not a finite number"),
         ("--minutes 1 --epochs 1", 2, "not both"),
         ("--negative-iou 0.2", 2, "need --recipe multi-anchor"),
-        ("--size 32000", 1, "limited to 4096"),
+        ("--size 32000", 1, "the limit is 8,192"),
+        ("--size 4128", 1, "limited to 4096"),
         ("--resume", 1, "no `train` run to resume"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(train, tmp_path, options, code, cause):
     assert cause in invoke(*train, *options.split(), code=code).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_batch_that_cannot_fit_in_memory_is_refused(train, tmp_path, monkeypatch):
+    real = os.sysconf
+    monkeypatch.setattr(os, "sysconf", lambda name: 10 if name == "SC_PHYS_PAGES" else real(name))
+    assert "--batch 8 at this --size needs over" in invoke(*train, code=1).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_threads_do_not_spin_for_long():
+    others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, "-c", "import yolo_edge.train.runs"]
+    shown = others | {"OMP_DISPLAY_ENV": "verbose"}
+    result = subprocess.run(command, env=shown, capture_output=True, text=True, check=True)
+    assert "GOMP_SPINCOUNT = '3000'" in result.stderr

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -54,11 +55,15 @@ def _by_position(names: Sequence[str], known: Sequence[str]) -> Indices:
     matches = np.empty(len(names), np.intp)
     matches[_in_order(names)] = _in_order(known)
     pairs = (f"{name} = {known[at]}" for name, at in zip(names[:5], matches[:5], strict=True))
-    log.warning(
-        "The %s has only numbers for its classes, so they match by position: %s%s. %s",
-        *(side, ", ".join(pairs), " and so on" if names[5:] else "", fix),
-    )
+    shown = ", ".join(pairs) + (" and so on" if names[5:] else "")
+    _warn_once(f"The {side} has only numbers for classes. They match by position: {shown}. {fix}")
     return matches
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """INT8's guard scores one model many times."""
+    log.warning("%s", message)
 
 
 def _in_order(names: Sequence[str]) -> list[int]:

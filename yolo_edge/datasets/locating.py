@@ -11,6 +11,7 @@ from yolo_edge.images import is_image
 
 IMAGE_FOLDERS = ("images", "JPEGImages")
 _LONGEST_PATH = 4096
+_LONGEST_TAIL = 16  # parts. The whole path is tried however many it has.
 
 
 def as_posix(written: str) -> PurePosixPath:
@@ -20,7 +21,7 @@ def as_posix(written: str) -> PurePosixPath:
 def locate(written: str, bases: Sequence[Path]) -> Path | None:
     """The longest tail of a written path that exists under one of `bases`."""
     parts = as_posix(written[-_LONGEST_PATH:]).parts
-    for start in range(len(parts)):
+    for start in (n for n in range(len(parts)) if n == 0 or len(parts) - n <= _LONGEST_TAIL):
         for base in bases:
             # Strings are several times faster than Paths, and this runs for every image.
             candidate = os.path.join(base, *parts[start:])  # noqa: PTH118

@@ -79,7 +79,7 @@ def _by_overlap(
 ) -> NDArray[np.float64]:
     frame = {"images": [{"id": image + 1} for image in range(images)], "categories": [{"id": 1}]}
     indexed = (COCO(frame | {"annotations": annotations}) for annotations in (truths, guesses))
-    scorer = COCOeval_faster(*indexed, "bbox")
+    scorer = COCOeval_faster(*indexed, "bbox", print_function=lambda *_: None)
     scorer.params.areaRng, scorer.params.areaRngLbl = scorer.params.areaRng[:1], ["all"]
     scorer.params.maxDets = [max(len(guesses), 1)]
     scorer.evaluate()

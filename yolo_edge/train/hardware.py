@@ -1,5 +1,6 @@
 """The device that this process trains on, and the other processes that torchrun started."""
 
+import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,9 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from yolo_edge.arrays import Pixels
+from yolo_edge.darknet.layers import Convolution, Graph
 from yolo_edge.description import InputSpec
+from yolo_edge.errors import YoloEdgeError
 
 Value = TypeVar("Value")
 # The others wait while the first process validates.
@@ -39,6 +42,19 @@ class Hardware:
         name = "the CPU" if self.device.type == "cpu" else torch.cuda.get_device_name(self.device)
         others = f", {self.processes} processes" if self.processes > 1 else ""
         return f"{name} ({str(self.dtype).removeprefix('torch.')}{others})"
+
+    def require_room(self, graph: Graph, batch: int) -> None:
+        """A GPU reports that it is full. On the CPU, the system would kill a process instead."""
+        if self.device.type != "cpu" or not hasattr(os, "sysconf"):
+            return
+        # The backward pass needs each convolution's output before and after its activation.
+        kept = [layer.shape for layer in graph.layers if isinstance(layer, Convolution)]
+        least = 2 * batch * self.dtype.itemsize * sum(map(math.prod, kept))
+        if least > (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+            raise YoloEdgeError(
+                f"--batch {batch} at this --size needs over {least / 1e9:,.0f} GB of memory, and "
+                f"this machine has {present / 1e9:,.0f} GB. Lower one of them."
+            )
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)

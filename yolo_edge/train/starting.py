@@ -13,6 +13,7 @@ from yolo_edge.darknet.weights import Weights, tensor_shapes
 from yolo_edge.datasets import Dataset
 from yolo_edge.datasets.dataset import fingerprint
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.limits import MAX_TRAINING_SIDE
 from yolo_edge.train.adapting import Anchors, for_training, heads_of, with_classes
 from yolo_edge.train.anchors import box_sizes, cluster
 from yolo_edge.train.recipes import Recipe, recipe_for
@@ -22,7 +23,6 @@ from yolo_edge.train.transfer import chosen_architecture, transfer
 _PUBLISHED_ANCHORS_PER_HEAD = 3
 _OBJECTS_PER_HEAD = 4
 _HEAD_GAIN = 0.1
-_MOST_SIDE = 4096
 
 
 def starting_detector(settings: Settings, dataset: Dataset) -> DarknetModel:
@@ -44,8 +44,8 @@ def starting_detector(settings: Settings, dataset: Dataset) -> DarknetModel:
 def untrained(cfg: str, origin: str, names: tuple[str, ...], seed: int) -> DarknetModel:
     """He's initialisation. Heads start out predicting their anchors, and few objects."""
     graph = parse_cfg(cfg, origin)
-    if max(graph.input) > _MOST_SIDE:
-        raise YoloEdgeError(f"--size is limited to {_MOST_SIDE} pixels a side in training.")
+    if max(graph.input) > MAX_TRAINING_SIDE:
+        raise YoloEdgeError(f"--size is limited to {MAX_TRAINING_SIDE} pixels a side in training.")
     random = np.random.default_rng(seed)
     tensors = {}
     for name, shape in tensor_shapes(graph).items():
