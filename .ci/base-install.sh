@@ -1,40 +1,84 @@
 #!/usr/bin/env bash
-# Export, run and eval on a plain install: no PyTorch, the newest OpenCV, outside the checkout.
+# The base install, with no PyTorch, doing the main job outside the checkout. It is made three ways:
+#
+#   newest    from a git URL, by pip, with the newest Python and the newest of every package
+#   jetpack   from the wheel, with Python 3.10 and the versions that JetPack 6 gets
+#   oldest    from the git URL, with Python 3.10 and the oldest versions that we allow
 set -euo pipefail
+cd "$(dirname "$0")/.."
+root=$PWD uv=$PWD/.venv/bin/uv pythons=$PWD/.tools/python
 data=$(realpath "${YOLO_EDGE_TEST_DATA:-../shared/data}")
+weights=$data/models/yolo-fastest-1.1.weights
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# A copy, so that building leaves nothing in the checkout.
+for jetpack in 6 7; do
+    bash .ci/jetpack-wheels.sh "$jetpack" >"$work/jetpack$jetpack.txt"
+    grep -q '^numpy==1\.' "$work/jetpack$jetpack.txt" # JetPack's OpenCV is built for numpy 1.
+done
+
+# A repository of the working tree, so that building leaves nothing in the checkout.
 mkdir "$work/source"
-cp -r pyproject.toml README.md LICENSE yolo_edge "$work/source"
-"${PYTHON:-python3}" -m venv "$work/venv"
+cp -r .gitignore pyproject.toml README.md LICENSE yolo_edge "$work/source"
 cd "$work"
-export PATH=$work/venv/bin:$PATH YOLO_EDGE_CACHE=$work/cache
-pip install --quiet ./source
-rm -r source
+git -C source init --quiet
+git -C source add .
+git -C source -c user.name=CI -c user.email=ci@localhost commit --quiet --message Source
+url=git+file://$work/source
 
-weights=$data/models/yolo-fastest-1.1.weights
-yolo-edge export "$weights" --int8 --calib "$data/coco/train2017"
-yolo-edge run --source "$data/video/people.mp4" --save people.mp4 --jsonl people.jsonl
-yolo-edge eval "$weights" --data "$data/coco" --json >float.json
-yolo-edge eval --data "$data/coco" --json >int8.json
+"$pythons/newest/bin/python" -m venv newest
+newest/bin/pip install --quiet --no-compile "$url"
+"$uv" build --quiet --wheel --python "$pythons/oldest/bin/python" --out-dir . source
+"$uv" venv --quiet --python "$pythons/oldest/bin/python" jetpack
+"$uv" pip install --quiet --python jetpack --constraints jetpack6.txt yolo_edge-*.whl
+"$uv" venv --quiet --python "$pythons/oldest/bin/python" oldest
+"$uv" pip install --quiet --python oldest --resolution lowest-direct -r source/pyproject.toml
+"$uv" pip install --quiet --python oldest --no-deps "$url"
 
-python - <<'PYTHON'
-import json
-from importlib.resources import files
+# The wheel holds every file, and its kernels compile for Orin with the development setup's NVRTC.
+"$uv" pip install --quiet --python jetpack --no-deps --target unpacked yolo_edge-*.whl
+diff --recursive --exclude __pycache__ source/yolo_edge unpacked/yolo_edge
+rm -rf source
+(cd unpacked && YOLO_EDGE_CACHE=$work/cache "$root/.venv/bin/python" -c '
+from yolo_edge.runtime.gpu import compiler
+assert "/unpacked/" in compiler.__file__ and compiler.cubin_for("sm_87").startswith(b"\x7fELF")')
+
+# Usage: main_job ENVIRONMENT CALIBRATION_IMAGES FRAMES
+main_job() {
+    export PATH=$work/$1/bin:$PATH YOLO_EDGE_CACHE=$work/$1/cache
+    mkdir "$work/$1/home"
+    cd "$work/$1/home"
+    yolo-edge doctor
+    yolo-edge export "$weights" --int8 --calib "$2"
+    yolo-edge run --source "$data/video/people.mp4" --frames "$3" --save out.mp4 --jsonl out.jsonl
+    python - "$3" <<'PYTHON'
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import av
 
 assert find_spec("torch") is None
-assert any(path.name.endswith(".cu") for path in files("yolo_edge.runtime.gpu.kernels").iterdir())
+frames = Path("out.jsonl").read_text().splitlines()
+assert len(frames) == sum(1 for _ in av.open("out.mp4").decode(video=0)) == int(sys.argv[1])
+assert sum('"person"' in frame for frame in frames) > len(frames) / 3
+PYTHON
+}
+
+mkdir few
+find "$data/coco/train2017" -name '*.jpg' | sort | sed -n 1,24p | xargs -d '\n' cp -t few
+main_job jetpack "$work/few" 150
+main_job oldest "$work/few" 150
+main_job newest "$data/coco/train2017" 1394
+
+yolo-edge eval "$weights" --data "$data/coco" --json >float.json
+yolo-edge eval --data "$data/coco" --json >int8.json
+python - <<'PYTHON'
+import json
+from pathlib import Path
+
 float_ap, int8_ap = (json.loads(Path(f"{name}.json").read_text())["ap"] for name in ("float", "int8"))
 # One calibration on 158 images is too noisy for the 98% target, which benchmarks/int8.py measures.
 assert float_ap > 0.1366 and int8_ap > 0.95 * float_ap, (float_ap, int8_ap)
-frames = Path("people.jsonl").read_text().splitlines()
-assert len(frames) == sum(1 for _ in av.open("people.mp4").decode(video=0)) == 1394
-assert sum('"person"' in frame for frame in frames) > 500
 print(f"Base install: AP {float_ap:.4f} in float, {int8_ap:.4f} in INT8")
 PYTHON
