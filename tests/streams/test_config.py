@@ -71,13 +71,17 @@ def test_the_model_s_size_is_spelled_as_on_the_command_line(tmp_path, text, size
 
 
 def test_size_and_family_reach_the_model(keep, tmp_path):
-    (tmp_path / "run.toml").write_text(
-        'size = "416x416"\nfamily = "yolox"\nframes = 1\njsonl = "-"'
-    )
-    options = ("--config", tmp_path / "run.toml", "--source", data("video/people.mp4"))
-    assert keep(Run(data("models/yolox_nano.onnx"), *options)).wait() == 0
-    typed = keep(Run(data("models/yolox_nano.onnx"), *options, "--size", 320))
-    assert typed.wait() == 1 and "416" in typed.messages
+    (config := tmp_path / "run.toml").write_text('size = "160x96"\nframes = 1\nconf = 0.01')
+
+    def run(*options):
+        weights, video = data("models/yolo-fastest-1.1.weights"), data("video/people.mp4")
+        running = keep(Run(weights, "--config", config, "--source", video, *options))
+        running.wait()
+        return [record["detections"] for record in running.records()] or running.messages
+
+    assert run() == run("--size", "160x96") != run("--size", 320)
+    config.write_text('family = "yolox"')
+    assert "--family" in run()
 
 
 def test_typed_options_override_the_file(run, clip, tmp_path):
