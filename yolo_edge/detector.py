@@ -101,6 +101,7 @@ class Detector:
         """Like `detect`, but takes the images as it needs them, one batch ahead of its results.
 
         A GPU works while the next batch is read. For a live camera, call the detector itself.
+        A batch is held at once, so each image needs memory of its own.
         """
         remaining = iter(images)
         batches = iter(lambda: list(islice(remaining, self.max_batch)), [])
@@ -109,15 +110,20 @@ class Detector:
 
     def start(self, images: Sequence[Pixels | Frame]) -> Pending:
         """Starts on 1 to `max_batch` images. Call the result to wait for their detections."""
-        frames = [_frame(image) for image in images]
+        frames = self._batch(images)
         with self._turn:
             return self._open().start(frames)
 
     def stage_seconds(self, images: Sequence[Pixels | Frame]) -> dict[str, float]:
         """Runs 1 to `max_batch` images as one batch, and gives each stage's time, in order."""
-        frames = [_frame(image) for image in images]
+        frames = self._batch(images)
         with self._turn:
             return self._open().stage_seconds(frames)
+
+    def _batch(self, images: Sequence[Pixels | Frame]) -> list[Frame]:
+        if not 1 <= len(images) <= self.max_batch:
+            raise YoloEdgeError(f"Expected 1 to {self.max_batch} images, but got {len(images)}.")
+        return [_frame(image) for image in images]
 
     def _open(self) -> Backend:
         if self._opened is None:
