@@ -1,6 +1,7 @@
 """Images and names as people have them, through the commands that use them."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -124,3 +125,18 @@ def test_no_name_in_a_set_or_a_model_writes_outside_the_output(tmp_path):
     after = files_under(tmp_path)
     assert {file: after[file] for file in after if out not in file.parents} == before
     assert (out / "train/best.names").read_text().splitlines() == names
+
+
+def test_names_unzipped_in_a_windows_code_page(tmp_path):
+    images = [
+        sets.picture(tmp_path / os.fsdecode(b"set/caf\xe9%20" + n + b".jpg")) for n in (b"1", b"2")
+    ]
+    for image in images:
+        sets.write(image.with_suffix(".txt"), sets.ROWS * 2)
+    assert "caf\\udce9%201.txt, line 3" in invoke("data", "check", "set").stdout
+    invoke("train", "--data", "set", "--arch", "m.cfg", "--epochs", 1, "-o", "run")
+    (named,) = Checkpoint.load(tmp_path / "run/best.safetensors").images
+    assert named in images
+    assert gather([named], WHOLE)[0].name.startswith("caf\ufffd")
+    folder = (tmp_path / "set").rename(os.fsdecode(b"s\xe9t"))
+    assert "Rename it" in invoke("train", "--data", folder, code=1).stderr

@@ -1,8 +1,10 @@
 """A trained model on disk: one safetensors file, which loads without PyTorch and runs no code."""
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 import numpy as np
@@ -13,7 +15,7 @@ from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.darknet.weights import Weights, require_finite, tensor_shapes
 from yolo_edge.description import Description, decode, encode
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import write_atomically
+from yolo_edge.files import printable, write_atomically
 
 BEST_FILE = "best.safetensors"
 _METADATA_KEY = "yolo_edge.checkpoint"
@@ -38,7 +40,7 @@ class Checkpoint:
     state_tensors: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        images = [str(image.absolute()) for image in self.images]
+        images = [_as_text(image.absolute()) for image in self.images]
         metadata = _Metadata(self.model.cfg, self.model.description, images, self.state_text)
         state = {_STATE_PREFIX + name: value for name, value in self.state_tensors.items()}
         # safetensors writes an array's memory as it lies, whatever its strides.
@@ -69,7 +71,18 @@ class Checkpoint:
         }
         require_finite(tensors, path)
         model = replace(model, weights=Weights(tensors))
-        return cls(model, tuple(map(Path, metadata.images)), metadata.state, state)
+        return cls(model, tuple(map(_as_path, metadata.images)), metadata.state, state)
+
+
+def _as_text(path: Path) -> str:
+    """JSON cannot hold a name that is not UTF-8, but a URL can."""
+    return str(path) if printable(path) == str(path) else path.as_uri()
+
+
+def _as_path(text: str) -> Path:
+    if text.startswith("file://"):
+        return Path(os.fsdecode(unquote_to_bytes(text.removeprefix("file://"))))
+    return Path(text)
 
 
 def _check_fit(model: DarknetModel, stated: dict[str, tuple[str, tuple[int, ...]]]) -> None:

@@ -39,6 +39,11 @@ def unused_run_folder(name: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
+def printable(name: object) -> str:
+    """A file's name as valid text. One unzipped from a Windows archive may not be UTF-8."""
+    return os.fsencode(str(name)).decode(errors="replace")
+
+
 def walk(folder: Path) -> Iterator[Path]:
     """Every file that is not hidden, in sorted order. Links to folders are followed once."""
 

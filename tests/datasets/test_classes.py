@@ -16,6 +16,7 @@ def test_classes_match_by_name_with_darknet_spellings():
     coco = ["TV", "dining table", "potted plant", "couch", "airplane", "motorcycle"]
     assert match_classes(darknet, coco).tolist() == [5, 4, 3, 2, 1, 0, -1]
     assert match_classes(["a", "A"], ["A", "b"]).tolist() == [-1, 0]
+    assert match_classes(["Mo\u0308we"], ["cat", "möwe"]).tolist() == [1]
 
 
 def test_matching_by_position_is_shown(caplog):

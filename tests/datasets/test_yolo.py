@@ -169,3 +169,13 @@ def test_yaml_runs_no_code(tmp_path):
     text += f"download: mkdir {mark}"
     assert read_dataset(write(yolo(tmp_path) / "data.yaml", text)).names == (str(mark), "dog")
     assert not mark.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("data.yaml", "Train: images\nNC: {}"), ("obj.data", 'Train="images"\nClasses="{}"')],
+)
+def test_a_count_without_names_gives_that_many_classes(tmp_path, name, text):
+    assert read_dataset(write(yolo(tmp_path) / name, text.format(3))).names == ("0", "1", "2")
+    with pytest.raises(YoloEdgeError, match="the limit is 10,000"):
+        read_dataset(write(tmp_path / name, text.format(10**12)))

@@ -17,7 +17,7 @@ from yolo_edge.datasets import load_dataset
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import read_text
+from yolo_edge.files import printable, read_text
 from yolo_edge.frames import Frame
 from yolo_edge.images import images_under, is_image, read_image
 from yolo_edge.runtime.preprocess import preprocess
@@ -50,7 +50,7 @@ class Picture:
 
     @classmethod
     def read(cls, path: Path, spec: InputSpec) -> "Picture":
-        return cls.of(path.name, Frame((read_image(path),)), spec)
+        return cls.of(printable(path.name), Frame((read_image(path),)), spec)
 
     def tensor(self) -> Floats:
         tensor = np.empty((3, self.spec.height, self.spec.width), np.float32)
@@ -92,8 +92,8 @@ def _from_source(source: str, spec: InputSpec) -> Iterable[Picture]:
         return _from_files(_listed_images(path), spec)
     if is_image(path):
         return _from_files([path], spec)
-    frames = enumerate(spread_frames(path, MOST_PICTURES), 1)
-    return (Picture.of(f"{path.name}, sample {number}", frame, spec) for number, frame in frames)
+    name, frames = printable(path.name), enumerate(spread_frames(path, MOST_PICTURES), 1)
+    return (Picture.of(f"{name}, sample {number}", frame, spec) for number, frame in frames)
 
 
 def _folder_images(folder: Path) -> list[Path]:

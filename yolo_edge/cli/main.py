@@ -5,6 +5,7 @@ import pkgutil
 import sys
 from contextlib import suppress
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -53,6 +54,9 @@ _HANDLER = _ToStderr()
 @click.version_option(package_name="yolo-edge")
 def main() -> None:
     """YOLO detectors from labelled images to live cameras on NVIDIA Jetson."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        # A name that the terminal cannot show must not end a command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("yolo_edge")
     log.setLevel(logging.INFO)
     log.addHandler(_HANDLER)

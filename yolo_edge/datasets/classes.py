@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import cache
 
@@ -74,5 +75,5 @@ def _in_order(names: Sequence[str]) -> list[int]:
 
 
 def _plain(name: str) -> str:
-    squeezed = re.sub(r"[\s_/-]", "", name.casefold())
+    squeezed = re.sub(r"[\s_/-]", "", unicodedata.normalize("NFC", name).casefold())
     return _SYNONYMS.get(squeezed, squeezed)

@@ -15,11 +15,11 @@ from yolo_edge.datasets.yolo import read_yolo
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import read_text, walk
 from yolo_edge.images import is_image, is_unread_image
-from yolo_edge.limits import MAX_SETTINGS_BYTES, require_within
+from yolo_edge.limits import MAX_CLASSES, MAX_SETTINGS_BYTES, require_within
 from yolo_edge.names import read_names
 
 # At a line's start, or after a byte-order mark.
-_CLASSES_KEY = re.compile(rb"""(?m)^[\x80-\xff]{0,3}["']?(names|nc)["' \t]*:""")
+_CLASSES_KEY = re.compile(rb"""(?mi)^[\x80-\xff]{0,3}["']?(names|nc)["' \t]*:""")
 _YAML_NULLS = ("", "~", "null")
 _NAMES_FILES = ("classes.txt", "classes.txt.txt")  # Explorer hides the suffix that is there.
 
@@ -64,16 +64,19 @@ def read_data_yaml(file: Path) -> Dataset:
         for split, value in written.items()
         if value
     }
-    return _read_entries(file, entries, bases, names and [name.strip() for name in names])
+    listed = [name.strip() for name in names] if names else _numbers(file, manifest.nc or 0)
+    return _read_entries(file, entries, bases, listed)
 
 
 def read_darknet_data(file: Path) -> Dataset:
     pairs = (
         line.partition("#")[0].partition("=") for _, line in lines_of(file, MAX_SETTINGS_BYTES)
     )
-    values = {key.strip(): value.strip() for key, _, value in reversed(list(pairs))}
+    values = {
+        key.strip().lower(): value.strip().strip('"') for key, _, value in reversed(list(pairs))
+    }
     bases = [file.parent, file.parent.parent]
-    names = None
+    names: Sequence[str] = ()
     if written := values.get("names"):
         if (names_file := locate(written, bases)) is None:
             raise YoloEdgeError(f"{file} says names = {written}, which is not found.")
@@ -82,6 +85,8 @@ def read_darknet_data(file: Path) -> Dataset:
             raise YoloEdgeError(
                 f"{file} says classes = {values['classes']}, but {names_file} lists {len(names)}."
             )
+    elif (count := values.get("classes", "")).isdecimal():
+        names = _numbers(file, int(count[:20]))
     keys = ("train", "val", "valid", "test")
     entries = {split_in(key): [values[key]] for key in keys if values.get(key)}
     return _read_entries(file, entries, bases, names)
@@ -108,12 +113,18 @@ def read_bare(path: Path) -> Dataset:
     return read_yolo(path, sources, next(iter(names), None))
 
 
+def _numbers(file: Path, classes: int) -> list[str]:
+    """Names for a set that only counts its classes. Its labels may not use the last ones."""
+    require_within(file, classes, "classes", MAX_CLASSES)
+    return [str(number) for number in range(classes)]
+
+
 def _parse_yaml(file: Path) -> _Yaml:
     try:
         # This loader builds only text, lists and maps, so a class named `no` or `007` stays so.
         content = yaml.load(read_text(file, MAX_SETTINGS_BYTES), yaml.BaseLoader)
         if isinstance(content, dict):
-            content = {key: value for key, value in content.items() if value not in _YAML_NULLS}
+            content = {k.lower(): value for k, value in content.items() if value not in _YAML_NULLS}
         manifest = msgspec.convert(content, _Yaml, strict=False)
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         raise YoloEdgeError(f"{file} is not a valid data.yaml: {error}") from error
@@ -126,7 +137,7 @@ def _parse_yaml(file: Path) -> _Yaml:
 
 
 def _read_entries(
-    file: Path, entries: dict[str, list[str]], bases: list[Path], names: Sequence[str] | None
+    file: Path, entries: dict[str, list[str]], bases: list[Path], names: Sequence[str]
 ) -> Dataset:
     if not entries:
         raise YoloEdgeError(f"{file} names no images. Add a line for `train`.")

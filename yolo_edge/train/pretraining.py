@@ -20,7 +20,7 @@ from yolo_edge.datasets.damage import find_damage
 from yolo_edge.datasets.dataset import hold_out, split_in
 from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import walk
+from yolo_edge.files import printable, walk
 from yolo_edge.images import images_among, is_image, read_image
 from yolo_edge.train.adapting import as_classifier
 from yolo_edge.train.augment import recolour
@@ -75,7 +75,9 @@ class ImageTree:
             for name, images in train.items():
                 train[name], val[name] = hold_out(images, lambda image: image)
         ids = {name: index for index, name in enumerate(train)}
-        return cls(tuple(ids), _readable(train, ids, root), _readable(val, ids, root))
+        return cls(
+            tuple(map(printable, ids)), _readable(train, ids, root), _readable(val, ids, root)
+        )
 
 
 def _readable(classes: dict[str, list[Path]], ids: dict[str, int], root: Path) -> list[Labelled]:

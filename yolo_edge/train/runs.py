@@ -15,7 +15,7 @@ from yolo_edge.datasets import load_dataset, usable
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import decode
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import RUNS, unused_run_folder, write_atomically
+from yolo_edge.files import RUNS, printable, unused_run_folder, write_atomically
 from yolo_edge.train.cache import ShrunkImages
 from yolo_edge.train.detection import DetectionTask
 from yolo_edge.train.hardware import Hardware, open_hardware
@@ -34,6 +34,9 @@ _RESULTS = ("best.*", METRICS_FILE, CURVES_FILE, PREDICTIONS_FILE)
 
 def train(settings: Settings, output: Path | None, started: float) -> Path:
     """A new run, in `output` or a fresh folder under ./runs. Gives the folder."""
+    for path in filter(None, (settings.data, settings.arch, settings.weights)):
+        if printable(path) != path:
+            raise YoloEdgeError(f"{printable(path)} is not UTF-8, which a run records. Rename it.")
     if output and (output / LAST_FILE).exists():
         raise YoloEdgeError(f"{output} holds a run. Continue it with --resume, or use another -o.")
     if output and (taken := [file for name in _RESULTS for file in output.glob(name)]):
