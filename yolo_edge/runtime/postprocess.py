@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from yolo_edge.arrays import Floats, Indices
-from yolo_edge.boxes import Placement, area, centre_distance, iou
+from yolo_edge.boxes import Placement, centre_distance, iou
 from yolo_edge.description import Description
 from yolo_edge.detections import MAX_CANDIDATES, Detections, Thresholds
 from yolo_edge.runtime.decode import decode, likely_anchors
@@ -31,7 +31,7 @@ def detections_among(
     """Some anchors, in the order of their numbers, to boxes in source pixels.
 
     NMS runs in input pixels, before clipping. Equal scores keep the order of anchor, then class.
-    A box left with no area inside the frame is dropped last, after `max_det`.
+    A box that is inside out, or outside the frame, is dropped last, after `max_det`.
     """
     if not len(numbers):
         return Detections(rows[:, :4], rows[:, 0], numbers.astype(np.int32))
@@ -40,7 +40,7 @@ def detections_among(
         best = _best_first(scores)
         best = best[_suppress(boxes[best], classes[best], description, thresholds)]
         boxes = place.to_source(boxes[best])
-    visible = area(boxes) > 0
+    visible = (boxes[:, 2:] > boxes[:, :2]).all(1)
     best = best[visible]
     return Detections(boxes[visible], scores[best], classes[best].astype(np.int32))
 

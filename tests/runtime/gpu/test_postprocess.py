@@ -93,6 +93,7 @@ def check(description, thresholds, heads):
     for index, found in enumerate(results):
         raw = [head[index].astype(np.float32).reshape(-1, *head.shape[3:]) for head in heads]
         place = Placement.fit(*SOURCES[index], description.input)
+        assert (found.xyxy[:, 2:] > found.xyxy[:, :2]).all()
         assert_same(found, postprocess(raw, description, thresholds, place))
     return results[0]
 

@@ -139,7 +139,7 @@ __device__ __forceinline__ void settle_chunk(const DetectArgs& args, Chunk& chun
             args.kept_classes[base + rank] = chunk.classes[own];
             mapped = to_source(chunk.boxes()[own], chunk.place);
         }
-        const unsigned visible = __ballot_sync(ALL_LANES, area(mapped) > 0);
+        const unsigned visible = __ballot_sync(ALL_LANES, mapped.z > mapped.x && mapped.w > mapped.y);
         if (visible >> lane & 1) {
             const int row = base + found + __popc(visible & earlier_lanes);
             args.found_boxes[row] = mapped;
