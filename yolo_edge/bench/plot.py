@@ -13,7 +13,7 @@ from yolo_edge.bench.report import Report, Result
 from yolo_edge.bench.table import describe_backend, describe_frames, describe_hardware, labels
 
 _MARGIN, _TOP, _ROW, _BAR = 32, 176, 64, 30
-_PANEL, _LONGEST_BAR = 300, 180
+_PANEL, _LONGEST_BAR = 330, 170
 _INK, _FAINT, _RULE, _BLUE, _BEST = "#1c2430", "#5f6b7a", "#dde2e8", "#9db9d9", "#1f62ad"
 
 
@@ -87,10 +87,12 @@ def _draw_panel(
         draw.rectangle(
             (left, middle - _BAR / 2, end, middle + _BAR / 2), _BEST if value == best else _BLUE
         )
+        label = f"{value:.{panel.decimals}f}"
         if reach > value:
+            label += f" to {reach:.{panel.decimals}f}"
             draw.line((end, middle, tip, middle), _INK, 2)
             draw.line((tip, middle - 6, tip, middle + 6), _INK, 2)
-        _write(draw, tip + 10, middle, f"{value:.{panel.decimals}f}", 18)
+        _write(draw, tip + 10, middle, label, 18)
 
 
 def _write(

@@ -1,6 +1,7 @@
 """A report as Markdown, which also reads well in a terminal."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from pathlib import Path
 
 from yolo_edge.bench.report import Conditions, Hardware, Report, Result
@@ -51,7 +52,11 @@ def labels(results: Sequence[Result]) -> list[str]:
 def render(report: Report) -> str:
     """One column a model."""
     columns = [dict(_figures(result)) for result in report.results]
-    names = dict.fromkeys(name for column in columns for name in column)
+    names = list(columns[0])
+    # Backends differ in their stages, and each of those belongs beside the others.
+    for before, name in chain.from_iterable(map(pairwise, columns)):
+        if name not in names:
+            names.insert(names.index(before) + 1, name)
     rows = [[name, *(column.get(name) or "-" for column in columns)] for name in names]
     named = labels(report.results)
     notes = [
