@@ -99,6 +99,11 @@ def test_rows_far_wider_than_shared_memory(layout):
     check(InputSpec(9, 2), [random_frame(50_001, 3, layout)], [random_frame(3, 50_001, layout)])
 
 
+def test_a_batch_large_enough_to_be_copied_by_several_threads():
+    frames = [random_frame(9000, 72, LAYOUTS[seed % 4], seed) for seed in range(5)]
+    check(InputSpec(32, 36), frames, frames[::-1])
+
+
 def test_views_of_any_strides():
     image = random_frame(90, 70).planes[0]
     views = (image[::-1, ::-1, ::-1], image[5:61:2, 7:80:3], np.asfortranarray(image))

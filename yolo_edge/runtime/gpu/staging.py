@@ -17,6 +17,7 @@ from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
 from yolo_edge.runtime.gpu import structs
+from yolo_edge.runtime.gpu.copiers import Copiers
 from yolo_edge.runtime.gpu.device import Gpu
 
 _ALIGNMENT = 256
@@ -37,6 +38,11 @@ class _Plan:
 
     info: bytes
     copies: list[Copy]
+    size: int
+
+    def carry_out(self, frame: Frame) -> None:
+        for plane, copy in zip(frame.planes, self.copies, strict=True):
+            copy(plane)
 
 
 class Staging:
@@ -51,10 +57,20 @@ class Staging:
         infos, self.address = gpu.pin((max_batch * sizeof(structs.FrameInfo),), np.uint8)
         self._infos = infos.data
         self._banks = [[_Slot(gpu, spec) for _ in range(max_batch)] for _ in range(2)]
+        self._copiers = Copiers()
+        gpu.on_close(self._copiers.settle)
 
     def copy(self, frames: Sequence[Frame], bank: int = 0) -> bytes:
         """Fills a bank that the GPU is not reading. Gives what to `publish`."""
-        return b"".join(map(_Slot.put, self._banks[bank], frames))
+        self._copiers.settle()
+        jobs, infos, size = [], b"", 0
+        for slot, frame in zip(self._banks[bank], frames, strict=False):
+            plan = slot.plan_for(frame)
+            jobs.append(partial(plan.carry_out, frame))
+            infos += plan.info
+            size += plan.size
+        self._copiers.run(jobs, size)
+        return infos
 
     def publish(self, copied: bytes) -> None:
         """Points the kernels at the copied frames. The stream must be idle."""
@@ -68,18 +84,15 @@ class _Slot:
         self._memory, self._address = gpu.pin((_ALIGNMENT,), np.uint8)
         self._plans: dict[object, _Plan] = {}
 
-    def put(self, frame: Frame) -> bytes:
-        planes = frame.planes
-        shapes = [(plane.shape, plane.strides) for plane in planes]
+    def plan_for(self, frame: Frame) -> _Plan:
+        shapes = [(plane.shape, plane.strides) for plane in frame.planes]
         key = (frame.layout, frame.matrix, frame.full_range, *shapes)
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) == _MOST_PLANS:
                 self._plans.clear()
             plan = self._plans[key] = self._plan(frame)
-        for plane, copy in zip(planes, plan.copies, strict=True):
-            copy(plane)
-        return plan.info
+        return plan
 
     def _plan(self, frame: Frame) -> _Plan:
         steps = _channels(frame)
@@ -104,7 +117,7 @@ class _Slot:
             )
             target = self._memory[offset:][: math.prod(shape)].reshape(shape)
             copies.append(_copier(frame.planes[index], rows, target))
-        return _Plan(bytes(info), copies)
+        return _Plan(bytes(info), copies, offsets[-1])
 
     def _reserve(self, size: int) -> None:
         if size > len(self._memory):

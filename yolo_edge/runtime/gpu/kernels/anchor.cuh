@@ -53,7 +53,8 @@ struct Anchor {
     // Reads several channels, with no branch between the loads, so that their waits overlap.
     // Infinities read as NaN, which spreads to every result that they touch and passes no test.
     template <int COUNT>
-    __device__ __forceinline__ void read(const int (&channels)[COUNT], float (&values)[COUNT]) const {
+    __device__ __forceinline__ void read(const int (&channels)[COUNT],
+                                         float (&values)[COUNT]) const {
         if (is_half) {
             const unsigned short* first = static_cast<const unsigned short*>(logits) + offset;
 #pragma unroll
@@ -104,8 +105,8 @@ struct Anchor {
         if (coding == PIXELS) return place + sign * (size / 2);
 
         const float gain = grid->centre_gain, root = 2 * sigmoid(size);
-        const float centre =
-            coding == ANCHORED ? position + gain * sigmoid(place) - (gain - 1) / 2 : position + place;
+        const float centre = coding == ANCHORED ? position + gain * sigmoid(place) - (gain - 1) / 2
+                                                : position + place;
         const float growth = grid->squared_sizes ? root * root : expf(size);
         const float half = growth * (axis ? grid->anchor_height : grid->anchor_width) / 2;
         return centre * stride + sign * half;

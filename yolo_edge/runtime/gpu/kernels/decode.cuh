@@ -78,11 +78,13 @@ __device__ __forceinline__ void each_candidate(const DetectArgs& args, int frame
 #pragma unroll
         for (int ahead = 0; ahead < READ_AHEAD; ++ahead) {
             float share = values[ahead];
-            if (first + ahead * slices >= args.wanted_count || !(share > args.class_floor)) continue;
+            const bool past_end = first + ahead * slices >= args.wanted_count;
+            if (past_end || !(share > args.class_floor)) continue;
             if (args.activation == SIGMOID) share = sigmoid(share);
             if (args.activation == SOFTMAX) share = expf(share - sums.peak) / sums.total;
-            const unsigned index = unsigned(number) * args.class_count + channels[ahead] - first_class;
-            if (presence * share > args.conf) visit(key_of(presence * share, index));
+            const float score = presence * share;
+            const int id = channels[ahead] - first_class;
+            if (score > args.conf) visit(key_of(score, unsigned(number) * args.class_count + id));
         }
     }
 }

@@ -56,7 +56,8 @@ __device__ __forceinline__ float4 to_source(float4 box, const Placement& place) 
 
 // A bit for each of the first `count` boxes, 32 at most, that would suppress `box`.
 __device__ __forceinline__ unsigned rivals_among(const DetectArgs& args, const float4* boxes,
-                                                 const int* classes, int count, float4 box, int id) {
+                                                 const int* classes, int count, float4 box,
+                                                 int id) {
     // A warp's lanes sift without a branch, and only then part ways over the few that touch.
     unsigned touching = 0;
 #pragma unroll 4
@@ -139,7 +140,8 @@ __device__ __forceinline__ void settle_chunk(const DetectArgs& args, Chunk& chun
             args.kept_classes[base + rank] = chunk.classes[own];
             mapped = to_source(chunk.boxes()[own], chunk.place);
         }
-        const unsigned visible = __ballot_sync(ALL_LANES, mapped.z > mapped.x && mapped.w > mapped.y);
+        const bool has_area = mapped.z > mapped.x && mapped.w > mapped.y;
+        const unsigned visible = __ballot_sync(ALL_LANES, has_area);
         if (visible >> lane & 1) {
             const int row = base + found + __popc(visible & earlier_lanes);
             args.found_boxes[row] = mapped;
