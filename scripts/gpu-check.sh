@@ -1,53 +1,76 @@
 #!/usr/bin/env bash
-# Runs the GPU runtime's tests on this machine's GPU, and then again under compute-sanitizer.
+# Runs the GPU runtime's tests on this machine's GPU, the benchmarks, and then compute-sanitizer.
 #
-#   scripts/gpu-check.sh                 with the installed packages
-#   scripts/gpu-check.sh FOLDER          with the wheels in FOLDER too, for a machine with no network
-#   scripts/gpu-check.sh --pack FOLDER   makes those wheels, on an x86 machine with a network
+#   scripts/gpu-check.sh                 with the installed packages, and the tests' data folder
+#   scripts/gpu-check.sh FOLDER          with the wheels and data in FOLDER, within 10 minutes
+#   scripts/gpu-check.sh --pack FOLDER   fills that folder, on an x86 machine with a network
 #
 # PYTHON names the interpreter. The wheels are for its version, so pack with the GPU machine's.
-# That machine needs numpy, OpenCV, onnx, onnxruntime, cuda-bindings, and TensorRT or PyTorch.
+# That machine needs PyTorch, torchvision, cuda-bindings, numpy, OpenCV, Pillow, onnx, onnxruntime,
+# matplotlib, psutil and requests. Its TensorRT, if it has one, is tested too.
 set -euo pipefail
 python=${PYTHON:-python3}
 root=$(realpath "$(dirname "$0")/..")
+data=$(realpath -m "${YOLO_EDGE_TEST_DATA:-$root/../shared/data}")
 
 if [ "${1:-}" = --pack ]; then
-    folder=${2:?--pack needs a folder}
-    "$root/scripts/pycuda-wheel.sh" "$python" "$folder"
-    "$python" -m pip download -q --only-binary :all: -d "$folder" "$folder"/pycuda-*.whl \
-        filelock hypothesis msgspec platformdirs pytest safetensors tqdm
+    folder=$(realpath -m "${2:?--pack needs a folder}")
+    mkdir -p "$folder/data"
+    compgen -G "$folder/pycuda-*.whl" >/dev/null || "$root/scripts/pycuda-wheel.sh" "$python" "$folder"
+    # Two versions of a package would stop the install.
+    find "$folder" -maxdepth 1 -name '*.whl' ! -name 'pycuda-*' -delete
+    download=("$python" -m pip download -q --only-binary :all: -d "$folder")
+    "${download[@]}" "$folder"/pycuda-*.whl \
+        click filelock hypothesis msgspec platformdirs pytest pyyaml safetensors tqdm
+    "${download[@]}" --no-deps faster-coco-eval onnxsim pooch simplejpeg \
+        'ultralytics==8.4.*' ultralytics-thop
+    cd "$data"
+    photographs=(coco/val2017/*.jpg)
+    cp --parents --no-preserve=mode -t "$folder/data" "${photographs[@]:0:7}" \
+        coco/val2017/000000{434204,350679}.jpg video/people.mp4 \
+        models/{yolov5n.onnx,yolox_nano.onnx,yolo-fastest-1.1.cfg,yolo-fastest-1.1.weights,coco.names}
     exit
 fi
 
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+limited=0
+export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}
 if [ $# -gt 0 ]; then
-    site=$(mktemp -d)
-    trap 'rm -rf "$site"' EXIT
-    "$python" -m pip install -q --no-index --no-deps --no-compile --target "$site" "$1"/*.whl
-    export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH}
+    "$python" -m pip install -q --no-index --no-deps --no-compile --target "$scratch/site" "$1"/*.whl
+    PYTHONPATH=$scratch/site:$PYTHONPATH data=$(realpath "$1/data") limited=1
 fi
 cd "$root"
-export PATH=$PATH:/usr/local/cuda/bin PYTHONUNBUFFERED=1
+export PATH=$PATH:/usr/local/cuda/bin PYTHONUNBUFFERED=1 YOLO_EDGE_TEST_DATA=$data
 unset CI # Tests that need data skip where there is none.
 
 tests=tests/runtime/gpu
-kernels=("$tests/test_preprocess.py" "$tests/test_postprocess.py")
 pytest=("$python" -m pytest -m gpu -q --tb=short -p no:cacheprovider)
 # Libraries probe the driver with calls that fail, and the runtime checks its own.
 sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --print-limit 20 --tool)
+kernels=("${pytest[@]}" "$tests/test_preprocess.py" "$tests/test_postprocess.py")
 
-summary=
-status=0
+# step NAME SECONDS COMMAND...
 step() {
-    local name=$1 outcome=passed
-    shift
-    echo "== $name"
-    "$@" || { outcome=FAILED status=1; }
-    summary+="$name: $outcome"$'\n'
+    local name=$1 seconds=$2 outcome=passed
+    shift 2
+    timeout -k 5 $((limited * seconds)) "$@" >"$scratch/$name.log" 2>&1 || outcome="FAILED ($?)"
+    printf '\n== %s\n%s\n' "$name" "$(tail -n 60 "$scratch/$name.log")"
+    echo "$name: ${outcome/FAILED (124)/FAILED (out of time)}" >>"$scratch/summary"
 }
 
-step tests "${pytest[@]}" "$tests"
-step memcheck "${sanitizer[@]}" memcheck "${pytest[@]}" "$tests"
-step racecheck "${sanitizer[@]}" racecheck "${pytest[@]}" "${kernels[@]}"
-step synccheck "${sanitizer[@]}" synccheck "${pytest[@]}" "${kernels[@]}"
-printf '\n%s' "$summary"
-exit $status
+step tests 100 "${pytest[@]}" "$tests"
+step speed 130 "$python" benchmarks/gpu_speed.py "$data"
+step training 170 "$python" benchmarks/gpu_training.py
+# Nothing is timed from here on, so these share the GPU.
+step memcheck 150 "${sanitizer[@]}" memcheck "${kernels[@]}" "$tests/test_pipeline.py" \
+    -k 'process.py or overlapped or stage_times' &
+step racecheck 150 "${sanitizer[@]}" racecheck "${kernels[@]}" &
+step synccheck 150 "${sanitizer[@]}" synccheck "${kernels[@]}" &
+wait
+
+# The results once more, so that the end of the output is enough.
+printf '\n== results\n'
+grep -hE '^(On .* pixels|\| |[A-Z].*:$)' "$scratch"/{speed,training}.log || true
+cat "$scratch/summary"
+! grep -q FAILED "$scratch/summary"

@@ -63,6 +63,14 @@ def test_a_slow_model_gets_the_newest_frame_and_drops_are_counted(camera):
     assert feed.status().dropped == indices[-1] + 1 - len(indices)
 
 
+@pytest.mark.parametrize("live", [False, True])
+def test_files_start_a_batch_ahead_and_nothing_waits_behind_one_with_a_camera(clip, request, live):
+    with Streams([clip, request.getfixturevalue("camera")] if live else [clip]) as streams:
+        detector = FixedDetector(1, lambda: wait_until(lambda: streams.feeds[0].waiting))
+        assert len(list(islice(streams.detect(detector), 3))) == 3
+    assert len(detector.batch_sizes) == (3 if live else 4)
+
+
 def test_a_slow_decoder_skips_to_a_keyframe(camera):
     with Streams(camera) as streams:
         (part,) = streams.feeds[0].reader.parts

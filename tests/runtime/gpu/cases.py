@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.export.samples import quantised
 from tests.networks import random_model
 from yolo_edge.boxes import iou
 from yolo_edge.description import BuildOptions
@@ -55,7 +55,10 @@ CFG = "".join(
 
 def small_model(precision="fp32", **build):
     model = replace(write_onnx(random_model(CFG)), build=BuildOptions(precision, **build))
-    return quantised(model, **build) if precision == "int8" else model
+    if precision != "int8":
+        return model
+    # Calibration imports PyAV, which is too large for scripts/gpu-check.sh to pack.
+    return pytest.importorskip("tests.export.samples").quantised(model, **build)
 
 
 def on_cpu(model, thresholds, frames):
@@ -111,3 +114,14 @@ def assert_alike(found, expected, score_tolerance=1e-3, share=0.95):
     )
     assert twins.any(0).mean() >= share
     assert twins.any(1).mean() >= share
+
+
+def column(printed, heading):
+    """Its cells, from every Markdown table that has it."""
+    cells = []
+    for table in printed.split("\n\n"):
+        lines = [line.split("|")[1:-1] for line in table.splitlines() if line.startswith("|")]
+        rows = [[cell.strip() for cell in line] for line in lines]
+        if rows and heading in rows[0]:
+            cells += [row[rows[0].index(heading)] for row in rows[2:]]
+    return cells

@@ -95,6 +95,26 @@ def test_stage_times_leave_the_results_as_they_were(open_backend):
         assert_alike(detections, wanted)
 
 
+@pytest.mark.parametrize(
+    ("kind", "family"),
+    [
+        ("11", None),
+        ("26", None),
+        ("v5 with another centre", "v5"),
+        ("v8 with other distances", "v8"),
+    ],
+)
+def test_other_tools_heads_cut_and_whole(backend_name, kind, family, tmp_path):
+    pytest.importorskip("tests.foreign.samples").write(path := tmp_path / "a.onnx", kind)
+    model = replace(load_model(path, Overrides(family=family)).onnx, build=BuildOptions("fp32"))
+    assert model.keeps_box_arithmetic == bool(family)
+    frames = [scene(120, 80, seed) for seed in range(2)]
+    with Detector(model, backend=backend_name, conf=0.01, batch=2) as detector:
+        found = detector.detect(frames)
+    for detections, wanted in zip(found, on_cpu(model, Thresholds(0.01), frames), strict=True):
+        assert_alike(detections, wanted)
+
+
 def test_results_outlive_the_next_frame_and_the_backend(open_backend):
     with open_backend(small_model(), THRESHOLDS) as backend:
         first, other, again = (backend.detect([scene(64, 48, seed)])[0] for seed in (0, 1, 0))

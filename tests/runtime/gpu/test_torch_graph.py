@@ -7,17 +7,19 @@ import pytest
 from msgspec import structs
 from onnx import parser
 
-from tests.export.samples import noise
 from tests.networks import random_model
 from tests.runtime.gpu.cases import small_model
 from tests.support import data
 from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.writer import write_onnx
+from yolo_edge.models import Overrides, load_model
 from yolo_edge.onnx_model import INPUT_NAME
 from yolo_edge.runtime.cpu import cpu_session
 
 torch = pytest.importorskip("torch")
+noise = pytest.importorskip("tests.export.samples").noise
+samples = pytest.importorskip("tests.foreign.samples")
 TorchGraph = pytest.importorskip("yolo_edge.runtime.gpu.torch_graph").TorchGraph
 
 
@@ -44,6 +46,15 @@ def test_every_layer(simplified):
 def test_stock_architectures(name):
     model = write_onnx(random_model(data(f"cfg/{name}.cfg").read_text(), size=(96, 64)))
     np.testing.assert_allclose(*both_ways(replace(model, build=BuildOptions("fp32"))), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["yolov5n", "yolo11n_int8", "yolo26n_int8"])
+def test_other_tools_real_models(name, tmp_path):
+    path = data(f"models/{name}.onnx")
+    if name.endswith("int8"):
+        path = samples.dequantised(path, tmp_path / "float.onnx")
+    model = replace(load_model(path, Overrides()).onnx, build=BuildOptions("fp32"))
+    np.testing.assert_allclose(*both_ways(model), atol=2e-3)
 
 
 def test_int8_rounds_as_the_graph_says():
