@@ -58,6 +58,11 @@ def test_odd_sizes_and_rgb_videos(tmp_path, codec, pixels):
     np.testing.assert_allclose(colours_of(frame).astype(int), COLOURS, atol=5)
 
 
+def test_a_title_that_is_not_utf_8(tmp_path):
+    clip = encode_colours(tmp_path, "-metadata", "title=caf\udce9", name="a.avi")
+    assert b"caf\xe9" in clip.read_bytes() and len(list(read_frames(clip))) == 1
+
+
 @pytest.mark.parametrize("degrees", [90, 180, 270])
 def test_a_phone_video_is_turned_as_a_player_turns_it(tmp_path, degrees, decoder):
     plain = encode_colours(tmp_path, "-pix_fmt", "yuv420p", name="plain.mp4")

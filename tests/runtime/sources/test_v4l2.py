@@ -128,8 +128,8 @@ def test_ffmpeg_is_asked_for_the_chosen_mode_and_the_camera_is_let_go(driver, mo
     device = driver.plug(0)
     real_open = pytest.importorskip("av").open
 
-    def open_camera(url, _, demuxer, container_options, **__):
-        assert (url, demuxer, container_options["input_format"]) == (str(device), "v4l2", "mjpeg")
+    def open_camera(url, _, format, container_options, **__):
+        assert (url, format, container_options["input_format"]) == (str(device), "v4l2", "mjpeg")
         picture = "testsrc=size={video_size}:rate={framerate},realtime".format(**container_options)
         return real_open(picture, format="lavfi")
 

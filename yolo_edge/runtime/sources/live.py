@@ -15,7 +15,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from yolo_edge.runtime.sources import v4l2
-from yolo_edge.runtime.sources.pyav import decode_intact, has_video, to_frame
+from yolo_edge.runtime.sources.pyav import decode_intact, has_video, open_input, to_frame
 from yolo_edge.runtime.sources.source import POLL, TIMEOUT, Capture, SourceDownError, StallTimer
 from yolo_edge.runtime.sources.videos import read_recording
 
@@ -61,9 +61,7 @@ def read_device(device: Path, mode: v4l2.Mode, stop: threading.Event) -> Generat
 
 def _connect(url: str, demuxer: str | None, options: dict[str, str]) -> InputContainer:
     try:
-        container = av.open(
-            url, "r", demuxer, container_options=options, timeout=TIMEOUT, metadata_errors="replace"
-        )
+        container = open_input(url, format=demuxer, container_options=options, timeout=TIMEOUT)
     except av.FFmpegError as error:
         reason = _reason(error)
         if error.errno == errno.EIO and re.match(r"\w+ps://", url):

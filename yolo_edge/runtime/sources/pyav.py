@@ -28,6 +28,13 @@ _MATRICES: dict[int, Literal["bt601", "bt709"]] = {1: "bt709", 5: "bt601", 6: "b
 _UNSPECIFIED = 2
 
 
+def open_input(url: str, **options: Any) -> InputContainer:
+    # Before 19, a title that is not UTF-8 raises unless this is given. From 19 the option is gone.
+    if int(av.__version__.partition(".")[0]) < 19:
+        options["metadata_errors"] = "replace"
+    return cast(InputContainer, av.open(url, "r", **options))
+
+
 def has_video(container: InputContainer) -> bool:
     """FFmpeg may know no decoder for a stream, and would play a text file as an animation."""
     videos = container.streams.video

@@ -12,7 +12,7 @@ from av.video.reformatter import VideoReformatter
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
-from yolo_edge.runtime.sources.pyav import decode_intact, has_video, to_frame
+from yolo_edge.runtime.sources.pyav import decode_intact, has_video, open_input, to_frame
 from yolo_edge.runtime.sources.source import Capture
 
 
@@ -60,7 +60,7 @@ def check_length(path: Path) -> None:
 def _open_file(path: Path) -> InputContainer:
     try:
         # The prefix keeps a name with a colon from being read as a protocol.
-        container = av.open(f"file:{path}", metadata_errors="replace")
+        container = open_input(f"file:{path}")
     except av.FFmpegError as error:
         raise YoloEdgeError(f"{path} cannot be read as a video: {error.strerror}.") from error
     if not has_video(container):
@@ -90,7 +90,7 @@ def _video_packets(container: InputContainer, name: str) -> "Iterator[av.Packet[
 
 def read_recording(container: InputContainer, name: str, path: Path | None) -> Iterator[Capture]:
     stream = container.streams.video[0]
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     reformatter = VideoReformatter()
     interval = 1 / float(stream.guessed_rate or 25)
     frames, faults = 0, 0

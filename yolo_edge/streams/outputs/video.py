@@ -69,7 +69,8 @@ class Recording:
         return result.position - self.start - (self._last_tick or 0) / _TICKS <= _LONGEST_GAP
 
     def add(self, result: Result) -> None:
-        width, height = self._stream.width, self._stream.height
+        codec = self._stream.codec_context
+        width, height = codec.width, codec.height
         image = result.annotated((width, height))
         if image.shape[:2] != (height, width):
             spare = np.subtract((height, width), image.shape[:2])
