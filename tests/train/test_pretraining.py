@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from tests.datasets.sets import write
+from tests.pictures import SCENE, saved
 from yolo_edge.checkpoint import Checkpoint
 from yolo_edge.cli.main import main
 from yolo_edge.darknet.architectures import architecture_cfg
@@ -97,3 +99,12 @@ def test_a_flat_val_folder_is_not_passed_over(tmp_path):
     (write_tree(tmp_path / "other", 2) / "down").rename(tmp_path / "val")
     with pytest.raises(YoloEdgeError, match="val needs its images in a subfolder"):
         ImageTree.read(tmp_path)
+
+
+def test_a_damaged_image_is_named_and_left_out(tmp_path, caplog):
+    jpeg = saved(SCENE, "JPEG")
+    for name in (f"{kind}/{number}.jpg" for kind in "ab" for number in range(5)):
+        write(tmp_path / name, jpeg[:-200] if name == "b/3.jpg" else jpeg)
+    tree = ImageTree.read(tmp_path)
+    assert len(tree.train + tree.val) == 9
+    assert "3.jpg: the image is damaged" in caplog.text
