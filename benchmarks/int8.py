@@ -19,6 +19,7 @@ import click
 import numpy as np
 import onnxsim
 
+from tests.foreign.samples import dequantised
 from tests.networks import random_model
 from tests.support import DATA
 from yolo_edge.calibration.agreement import compare
@@ -34,11 +35,13 @@ from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.evaluation import score
 from yolo_edge.export.dla import rewrite_for_dla
+from yolo_edge.files import cache_folder
 from yolo_edge.images import images_under
 from yolo_edge.models import Overrides, load_model
 
 MODELS = ("yolo-fastest-1.1", "yolo-fastest-1.1-xl", "MobileNetV2-YOLOv3-Nano-voc")
-FOREIGN = ("yolox_nano", "yolov5n")
+# The last two are the float networks inside the dynamically quantised files.
+FOREIGN = ("yolox_nano", "yolov5n", "yolo11n", "yolo26n")
 TRAIN = DATA / "coco/train2017"
 SAMPLE_SIZE = 128
 RESAMPLES = 200
@@ -89,7 +92,10 @@ class Exam:
 
 def float_model(name):
     if name in FOREIGN:
-        return load_model(DATA / f"models/{name}.onnx", Overrides()).onnx
+        path = DATA / f"models/{name}.onnx"
+        if not path.exists():
+            path = dequantised(path.with_stem(f"{name}_int8"), cache_folder("float") / path.name)
+        return load_model(path, Overrides(names=DATA / "models/coco.names")).onnx
     model = load_model(DATA / f"models/{name}.weights", Overrides()).onnx
     return replace(model, proto=onnxsim.simplify(model.proto)[0])
 

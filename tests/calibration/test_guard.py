@@ -51,6 +51,14 @@ def test_one_ruined_range_trips_the_guard_and_its_layer_leaves_int8(real):
     assert "conv60" not in last.int8_convs
 
 
+def test_a_cautious_guard_first_gives_up_what_does_much_harm_for_little_work(real):
+    placer, write = real.calibrated.placer, real.calibrated.to_proto
+    harm = dict.fromkeys(placer.eligible, 0.0) | {"conv3": 0.9, "conv126": 0.1}
+    assert placer.network.multiply_add_share(["conv126"]) > 0.1 / 5
+    (trial,) = guard(placer, write, harm, real.judge, 50, cautious=True)[1]
+    assert set(placer.eligible) - set(trial.int8_convs) == {"conv3"}
+
+
 def test_with_every_range_ruined_it_fails_and_names_its_best(real):
     grids = {name: Grid(grid.step * 40) for name, grid in real.calibrated.grids.items()}
     with pytest.raises(YoloEdgeError, match=r"At best, \d+% of the multiply-adds in INT8 lose"):

@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 import onnx
 
 from yolo_edge.calibration.agreement import SCORE_CHANGE_ALLOWED
-from yolo_edge.calibration.harm import retreat
+from yolo_edge.calibration.harm import costs_of_dropping, retreat
 from yolo_edge.calibration.judge import Judge, Verdict
 from yolo_edge.calibration.placement import Placer
 from yolo_edge.errors import YoloEdgeError
@@ -20,6 +20,9 @@ log = logging.getLogger(__name__)
 LEAST_INT8_SHARE = 0.5
 # Judging costs a pass over the images, so it waits until the harm left has fallen this far.
 _STEP = 0.8
+# A layer is a bargain to give up if its share of the harm is this many times that of the work.
+_BARGAIN = 5
+_LEAST_SHARE_AFTER_BARGAINS = 0.9
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,15 @@ def guard(
     harm: dict[str, float],
     judge: Judge,
     max_drop: float,
+    cautious: bool = False,
 ) -> tuple[onnx.ModelProto, list[Trial]]:
-    """The first graph that passes, and the trials up to it. `write` makes a choice's graph."""
+    """The first graph that passes, and the trials up to it. `write` makes a choice's graph.
+
+    `cautious` gives up the bargains before the first trial, as a margin for an estimate's error.
+    """
     max_change = max(SCORE_CHANGE_ALLOWED, max_drop)
     trials: list[Trial] = []
-    for int8 in _choices(placer, harm):
+    for int8 in _choices(placer, harm, cautious):
         proto = write(int8)
         share = placer.network.multiply_add_share(int8)
         trial = Trial(int8, share, placer.layout(int8).precision_changes, judge(proto))
@@ -67,11 +74,17 @@ def guard(
     )
 
 
-def _choices(placer: Placer, harm: dict[str, float]) -> Iterator[list[str]]:
+def _choices(placer: Placer, harm: dict[str, float], cautious: bool) -> Iterator[list[str]]:
     """From everything eligible down to the least that is still worth calling INT8."""
     judged_harm = math.inf
     for int8, smaller in pairwise(chain(retreat(placer, harm), [[]])):
-        is_last = placer.network.multiply_add_share(smaller) < LEAST_INT8_SHARE
+        share = placer.network.multiply_add_share(smaller)
+        (dropped,) = set(int8).difference(smaller)
+        cautious &= share >= _LEAST_SHARE_AFTER_BARGAINS
+        cautious &= harm[dropped] > _BARGAIN * costs_of_dropping(placer, int8, [dropped])[dropped]
+        if cautious:
+            continue
+        is_last = share < LEAST_INT8_SHARE
         left = sum(harm[name] for name in int8)
         if is_last or left < _STEP * judged_harm:
             yield int8

@@ -81,17 +81,23 @@ def _box_disturbance(exact: Floats, noisy: Floats, description: Description) -> 
 
 
 def retreat(placer: Placer, harm: dict[str, float]) -> Iterator[list[str]]:
-    """Ever smaller sets of INT8 convolutions. Each drops the one with most harm per multiply-add.
-
-    New changes of precision count as multiply-adds, so FP16 layers tend to stay together.
-    """
+    """Ever smaller sets of INT8 convolutions. Each drops the one with most harm for its cost."""
     int8 = list(harm)
     while int8:
         yield list(int8)
-        changes = placer.layout(int8).precision_changes
-        worth = {}
-        for name in int8:
-            added = placer.layout(set(int8) - {name}).precision_changes - changes
-            cost = placer.network.multiply_add_share([name]) + _CHANGE_COST * added
-            worth[name] = harm[name] / max(cost, _CHANGE_COST / 4)
-        int8.remove(max(worth, key=worth.__getitem__))
+        costs = costs_of_dropping(placer, int8, int8)
+        int8.remove(max(int8, key=lambda name: harm[name] / costs[name]))
+
+
+def costs_of_dropping(placer: Placer, int8: list[str], names: list[str]) -> dict[str, float]:
+    """What moving each of `names` alone to FP16 costs, as a share of the multiply-adds.
+
+    New changes of precision count as multiply-adds, so FP16 layers tend to stay together.
+    """
+    changes = placer.layout(int8).precision_changes
+    costs = {}
+    for name in names:
+        added = placer.layout(set(int8) - {name}).precision_changes - changes
+        cost = placer.network.multiply_add_share([name]) + _CHANGE_COST * added
+        costs[name] = max(cost, _CHANGE_COST / 4)
+    return costs

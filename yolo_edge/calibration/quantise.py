@@ -77,7 +77,8 @@ def quantise(model: OnnxModel, pictures: list[Picture], options: Int8Options) ->
             restorer.restore(proto)
         return proto
 
-    proto, trials = guard(calibrated.placer, write, harm, judge, max_drop)
+    cautious = options.max_drop is None and options.labels is None
+    proto, trials = guard(calibrated.placer, write, harm, judge, max_drop, cautious)
     if broken := violations(proto, dla):
         raise YoloEdgeError(
             f"This graph's Q/DQ nodes do not follow TensorRT's rules ({'; '.join(broken[:5])}). "
