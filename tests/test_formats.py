@@ -52,6 +52,23 @@ def test_a_newer_damaged_or_foreign_file_is_refused(tmp_path, original, damage, 
         Detector(path, backend="cpu")
 
 
+def test_a_description_that_does_not_fit_its_graph_is_refused(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(ONNX.read_bytes().replace(b'"rows":8', b'"rows":4'))
+    with pytest.raises(YoloEdgeError, match="does not fit its description"):
+        Detector(tmp_path / "model.onnx", backend="cpu")
+
+
+def test_version_2_opens_whole_and_detects_as_it_did():
+    with Detector(ONNX.with_stem("version-2"), backend="cpu") as detector:
+        found = detector((np.arange(40 * 60 * 3) % 251).astype(np.uint8).reshape(40, 60, 3))
+    stated = detector.description
+    assert (stated.box_coding, stated.distance_bins, stated.objectness) == ("distances", 16, False)
+    assert (stated.nms_kind, stated.input.align) == ("none", "top-left")
+    assert (len(found), detector.names[found.class_id[0]]) == (300, "cat")
+    np.testing.assert_allclose(found.xyxy[0], (0.0, 0.0, 60.0, 40.0), atol=0.02)
+    np.testing.assert_allclose(found.confidence[:3], (0.6374, 0.6356, 0.6355), atol=1e-3)
+
+
 def test_a_model_cannot_make_us_read_other_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx.load(ONNX), "model.onnx", save_as_external_data=True, size_threshold=0)

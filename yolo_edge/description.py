@@ -8,7 +8,6 @@ from yolo_edge.errors import YoloEdgeError
 
 Resize: TypeAlias = Literal["stretch", "letterbox"]
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
-FamilyName: TypeAlias = Literal["v5", "v8", "end-to-end", "yolox"]
 Anchors: TypeAlias = tuple[tuple[float, float], ...]
 BoxCoding: TypeAlias = Literal["anchored", "offsets", "distances", "pixels"]
 Count: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from msgspec import structs
 
 from yolo_edge.arrays import Pixels
-from yolo_edge.description import FamilyName, Resize
+from yolo_edge.description import Resize
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
@@ -52,7 +52,7 @@ class Detector:
         names: AnyPath | None = None,
         resize: Resize | None = None,
         size: int | tuple[int, int] | None = None,
-        family: FamilyName | None = None,
+        family: str | None = None,
     ) -> None:
         thresholds = Thresholds(conf, iou, max_det)
         sides = (size, size) if isinstance(size, int) else size

@@ -10,11 +10,11 @@ from msgspec import structs
 from yolo_edge.checkpoint import BEST_FILE, Checkpoint
 from yolo_edge.darknet.model import DarknetModel, load_darknet
 from yolo_edge.darknet.published import DEFAULT_MODEL, PUBLISHED, fetch
-from yolo_edge.description import FamilyName, Resize
+from yolo_edge.description import Resize
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.writer import write_onnx
 from yolo_edge.files import RUNS
-from yolo_edge.limits import check_description
+from yolo_edge.foreign.families import FAMILIES
 from yolo_edge.onnx_model import MODEL_FILE, OnnxModel, read_proto
 
 log = logging.getLogger(__name__)
@@ -39,11 +39,11 @@ class Overrides:
     names: Path | None = None
     resize: Resize | None = None
     size: tuple[int, int] | None = None
-    family: FamilyName | None = None
+    family: str | None = None
 
     def __post_init__(self) -> None:
-        for option, kind in (("resize", Resize), ("family", FamilyName)):
-            if (value := getattr(self, option)) not in (None, *(known := get_args(kind))):
+        for option, known in (("resize", get_args(Resize)), ("family", FAMILIES)):
+            if (value := getattr(self, option)) not in (None, *known):
                 raise YoloEdgeError(f"{option} must be {' or '.join(known)}, but is {value!r}.")
         if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
             raise YoloEdgeError(f"size must be a positive width and height, but is {self.size}.")
@@ -131,7 +131,7 @@ def _load_onnx(path: Path, overrides: Overrides) -> LoadedModel:
         spec = structs.replace(spec, resize=overrides.resize or spec.resize)
         description = structs.replace(model.description, input=spec)
         loaded = LoadedModel(path, replace(model, description=description))
-    check_description(loaded.onnx.description, path)
+    loaded.onnx.check(path)
     return loaded
 
 

@@ -1,5 +1,6 @@
 """The exported model: an ONNX file whose metadata holds its description and build options."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,13 @@ from google.protobuf.message import DecodeError
 from yolo_edge.description import BuildOptions, Description, decode, encode
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import write_atomically
-from yolo_edge.limits import MAX_WEIGHT_BYTES, require_within
+from yolo_edge.graph import shapes
+from yolo_edge.limits import (
+    MAX_ACTIVATION_BYTES,
+    MAX_WEIGHT_BYTES,
+    check_description,
+    require_within,
+)
 
 INPUT_NAME = "images"
 MODEL_FILE = "model.onnx"
@@ -58,6 +65,23 @@ class OnnxModel:
     def save(self, path: Path) -> None:
         write_atomically(path, self.to_bytes())
 
+    def check(self, origin: object) -> None:
+        """Refuses a model that is past the limits, or whose graph is not what it describes."""
+        description, spec = self.description, self.description.input
+        check_description(description, origin)
+        found = shapes_within_limits(self.proto, origin)
+        stated = {INPUT_NAME: (1, 3, spec.height, spec.width)} | {
+            head.output: (
+                1,
+                len(head.anchors) * description.anchor_channels,
+                head.rows,
+                head.columns,
+            )
+            for head in description.heads
+        }
+        if not description.heads or not stated.items() <= found.items():
+            raise YoloEdgeError(f"{origin} is damaged: its graph does not fit its description.")
+
     def why_cpu_only(self) -> str | None:
         """Why no GPU backend takes this model, if none does."""
         own = ("QuantizeLinear", "DequantizeLinear") if self.build.precision == "int8" else ()
@@ -94,6 +118,16 @@ class OnnxModel:
             decode(metadata[_DESCRIPTION_KEY], Description, path),
             decode(metadata[_BUILD_KEY], BuildOptions, path),
         )
+
+
+def shapes_within_limits(proto: onnx.ModelProto, origin: object) -> dict[str, tuple[int, ...]]:
+    try:
+        found = shapes(proto)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise YoloEdgeError(f"{origin} has layers that do not fit together:\n{error}") from error
+    size = 4 * sum(map(math.prod, found.values()))
+    require_within(origin, size, "bytes of activations", MAX_ACTIVATION_BYTES)
+    return found
 
 
 def read_proto(path: Path) -> onnx.ModelProto:

@@ -42,6 +42,9 @@ class Tiny(nn.Module):
         for name, weight in self.named_parameters():
             if name.endswith("weight"):
                 nn.init.kaiming_normal_(weight)
+        if kind.startswith("v8"):
+            for ends in self.ends:
+                ends[0].bias.data += 2  # A distance under zero would turn a box inside out.
         if focus:
             stem.weight.data /= 255
 

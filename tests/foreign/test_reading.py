@@ -39,7 +39,7 @@ def expected_objects(network):
         rows = np.array([(*corners[box], s, c) for (box, c), s in np.ndenumerate(scores)])
     rows = rows[np.argsort(-rows[:, 4])][:20]
     rows[:, :4] = (rows[:, :4] - (0, top) * 2).clip(0, (WIDTH, len(IMAGE)) * 2)
-    return rows[(rows[:, 2] - rows[:, 0]) * (rows[:, 3] - rows[:, 1]) > 0]
+    return rows[(rows[:, 2:4] > rows[:, :2]).all(1)]
 
 
 def assert_finds(path, network, tolerance=2e-3, **options):

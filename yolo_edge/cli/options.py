@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from yolo_edge.foreign.families import FAMILIES
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -66,7 +68,7 @@ def model_file_options(command: Command) -> Command:
         size_option,
         click.option(
             "--family",
-            type=click.Choice(["v5", "v8", "end-to-end", "yolox"]),
+            type=click.Choice(list(FAMILIES)),
             help="How to read another tool's ONNX file, if its graph does not tell.",
         ),
     )(command)

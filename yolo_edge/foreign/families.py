@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import structs
 
-from yolo_edge.description import BoxCoding, Description, FamilyName, InputSpec
+from yolo_edge.description import BoxCoding, Description, InputSpec
 
 # What a graph's own output holds for one image, with C classes and N anchors:
 # rows: (N, 5 + C) of cx, cy, w, h in pixels, objectness and class scores.
@@ -46,7 +46,7 @@ class Family:
         )
 
 
-FAMILIES: dict[FamilyName, Family] = {
+FAMILIES: dict[str, Family] = {
     "v5": Family(_ULTRALYTICS, 1, ("rows",), "anchored", True, 2.0, "squared"),
     "v8": Family(_ULTRALYTICS, 2, ("columns", "ranked"), "distances", False),
     "end-to-end": Family(_ULTRALYTICS, 2, ("ranked",), "distances", False, nms_kind="none"),

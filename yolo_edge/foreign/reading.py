@@ -8,7 +8,7 @@ from msgspec import structs
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from yolo_edge import graph
-from yolo_edge.description import BuildOptions, FamilyName
+from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.foreign.cutting import Cut
 from yolo_edge.foreign.families import FAMILIES, Layout
@@ -17,7 +17,7 @@ from yolo_edge.foreign.normalise import bare, input_size, pinned, portable, resi
 from yolo_edge.foreign.outputs import classes_in, fits, restate
 from yolo_edge.limits import MAX_CLASSES, require_input_within, require_within
 from yolo_edge.names import class_names, read_names
-from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
+from yolo_edge.onnx_model import INPUT_NAME, OnnxModel, shapes_within_limits
 
 _TASKS = {
     "segment": "a segmentation",
@@ -42,7 +42,7 @@ _GRAPH_ERRORS = (
 def read_foreign(
     proto: onnx.ModelProto,
     path: Path,
-    family: FamilyName | None = None,
+    family: str | None = None,
     size: tuple[int, int] | None = None,
     names: Path | None = None,
 ) -> OnnxModel:
@@ -87,10 +87,10 @@ def _traced_size(proto: onnx.ModelProto, wanted: tuple[int, int] | None) -> tupl
 def _recognise(
     proto: onnx.ModelProto,
     metadata: Metadata,
-    said: FamilyName | None,
+    said: str | None,
     names: tuple[str, ...] | None,
 ) -> OnnxModel:
-    shapes = graph.shapes(proto)
+    shapes = shapes_within_limits(proto, "It")
     output, *others = (shapes.get(value.name, ()) for value in proto.graph.output)
     operators = {node.op_type for node in proto.graph.node}
     if len(output) == 2 and not operators & {"NonMaxSuppression", "TopK"}:
@@ -137,9 +137,9 @@ def _recognise(
     return _uncut(proto, cut, said, layout, names)
 
 
-def _family_by_metadata(metadata: Metadata, output: tuple[int, ...]) -> FamilyName | None:
+def _family_by_metadata(metadata: Metadata, output: tuple[int, ...]) -> str | None:
     """Only exporters after v5 state a task."""
-    candidates: list[FamilyName] = ["v8", "end-to-end"] if metadata.task else ["v5"]
+    candidates = ["v8", "end-to-end"] if metadata.task else ["v5"]
     classes = len(metadata.names or ())
     fitting = [name for name in candidates if fits(FAMILIES[name].layouts[0], output, classes)]
     return fitting[0] if classes and len(fitting) == 1 else None
@@ -148,7 +148,7 @@ def _family_by_metadata(metadata: Metadata, output: tuple[int, ...]) -> FamilyNa
 def _uncut(
     proto: onnx.ModelProto,
     cut: Cut,
-    family: FamilyName,
+    family: str,
     layout: Layout,
     names: tuple[str, ...] | None,
 ) -> OnnxModel:

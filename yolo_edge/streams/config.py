@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import structs
 
-from yolo_edge.description import Count, FamilyName, Resize
+from yolo_edge.description import Count, Resize
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import read_text
 from yolo_edge.runtime.sources import Source
@@ -31,7 +31,7 @@ class RunConfig(_Versioned, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     names: Path | None = None
     resize: Resize | None = None
     size: Count | _SizeText | None = None
-    family: FamilyName | None = None
+    family: str | None = None
     conf: float = 0.25
     iou: float = 0.45
     max_det: int = 300
