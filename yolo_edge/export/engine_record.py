@@ -27,6 +27,11 @@ def store(engine: Path, plan: bytes, model_sha256: str, target: str) -> None:
     write_atomically(engine, plan)
 
 
+def discard(engine: Path) -> None:
+    engine.unlink()
+    engine.with_suffix(_SUFFIX).unlink(missing_ok=True)
+
+
 def is_intact(engine: Path) -> bool:
     """TensorRT may crash on a damaged plan, or run it. With no record, only loading can tell."""
     record = _read(engine.with_suffix(_SUFFIX))

@@ -23,6 +23,7 @@ from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.export.classes import channels_of
 from yolo_edge.export.engine import ensure_engine
+from yolo_edge.export.engine_record import discard
 from yolo_edge.export.precision import implicit_int8
 from yolo_edge.exporting.report import EngineReport
 from yolo_edge.frames import Frame
@@ -90,7 +91,7 @@ def _engine_drop(model: OnnxModel, engine: Path, pictures: list[Picture]) -> flo
         return None
     agreement = compare(expected, _detect(open_tensorrt(model, engine, thresholds), pictures))
     if agreement.drop > _ENGINE_TOLERANCE or abs(agreement.score_change) > SCORE_CHANGE_ALLOWED:
-        engine.unlink()
+        discard(engine)
         raise WrongEngineError(
             f"TensorRT's {model.build.precision.upper()} engine does not compute what the ONNX "
             f"model does: it loses an estimated {agreement.drop:.1f}% of the AP, and changes "
