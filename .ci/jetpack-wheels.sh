@@ -3,6 +3,7 @@
 # as aarch64 wheels. pycuda, which has no wheels at all, is left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+export UV_SYSTEM_CERTS=1 # for a proxy that signs with its own authority
 
 case $1 in
 6) python=3.10 glibc=2_35 ;;
