@@ -69,8 +69,10 @@ def test_tensorrt_that_the_environment_does_not_see(jetson, monkeypatch):
     monkeypatch.setattr(sys, "prefix", "/opt/my env")
     assert findings(gpu.tensorrt(True))["TensorRT"].fix == "sudo apt install nvidia-jetpack"
     (jetson / "usr/lib/python3.10/dist-packages/tensorrt").mkdir(parents=True)
-    fix = findings(gpu.tensorrt(True))["TensorRT"].fix
-    assert fix.endswith("-m venv --system-site-packages '/opt/my env'")
+    for python, environment in (("/usr", "'/opt/my env'"), ("/opt/conda", "~/yolo-edge-env")):
+        monkeypatch.setattr(sys, "base_prefix", python)
+        fix = findings(gpu.tensorrt(True))["TensorRT"].fix
+        assert f"-m venv --system-site-packages {environment}" in fix
 
 
 def test_bindings_that_are_newer_than_the_driver(monkeypatch):

@@ -45,7 +45,9 @@ def tensorrt(has_gpu: bool) -> Steps:
         wheels = [f"tensorrt{kind}" for kind in ("", "-cu12", "-cu13")]
         mend = f"{pip('uninstall', '-y', *wheels)} && {_JETPACK}"
     else:
-        name = f"tensorrt-cu{cuda_version()[0]}" if has_gpu else "tensorrt"
+        is_rtx = find_spec("tensorrt_rtx") and not find_spec("tensorrt")
+        name = "tensorrt-rtx" if is_rtx else "tensorrt"
+        name += f"-cu{cuda_version()[0]}" if has_gpu else ""
         install, mend = pip("install", name), pip("install", "--force-reinstall", name)
     yield Attempt("Importing TensorRT", mend)
     if trt := find_tensorrt():
@@ -59,11 +61,12 @@ def tensorrt(has_gpu: bool) -> Steps:
 
 def system_packages_fix(package: str) -> str | None:
     """The command that shows this environment a package that apt has already installed."""
-    if sys.prefix == sys.base_prefix:
-        return None
     if not any(machine.ROOT.glob(f"usr/lib/python3*/dist-packages/{package}")):
         return None
-    return f"/usr/bin/python3 -m venv --system-site-packages {shlex.quote(sys.prefix)}"
+    make = "/usr/bin/python3 -m venv --system-site-packages"
+    if sys.base_prefix != "/usr":  # apt's packages are compiled for the system's Python alone
+        return f"{make} ~/yolo-edge-env  # then install yolo-edge there"
+    return f"{make} {shlex.quote(sys.prefix)}" if sys.prefix != sys.base_prefix else None
 
 
 def pycuda(has_gpu: bool) -> Steps:
