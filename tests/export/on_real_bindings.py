@@ -152,6 +152,7 @@ def test_progress_follows_the_longest_phase():
     base.phase_start(monitor, "Reformats", "Timing nodes", 2)
     assert base.step_complete(monitor, "Reformats", 0)
     base.phase_finish(monitor, "Reformats")
+    assert base.step_complete(monitor, "Reformats", 1)  # A late step must not cancel the build.
     assert base.step_complete(monitor, "Timing nodes", 0)
     assert shown == ["Timing nodes 1/90"]
 
