@@ -36,11 +36,12 @@ variant() {
     shift
     echo "$name" >>"$folder/variants.txt"
     step "$name.export" "$python" -m yolo_edge export "$model" "$@" -o "$folder/$name" || return
+    # Now, because `bench` adds a second engine, for its batches.
+    engine=("$folder/$name"/*.engine)
     step "$name.bench" "$python" -m yolo_edge bench "$folder/$name" --backend tensorrt \
         --source "$images" ${DATA:+--data "$DATA"} --json
     # A graph cannot hold DLA's work. Otherwise trtexec gets its best settings, and no copies.
     [[ $name = dla-* ]] && launch=--useDLACore=0
-    engine=("$folder/$name"/*.engine)
     step "$name.trtexec" "$trtexec" --loadEngine="${engine[0]}" "$launch" --noDataTransfers \
         --useSpinWait
 }

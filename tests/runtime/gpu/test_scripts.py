@@ -17,13 +17,13 @@ PYTHON = f"""#!/usr/bin/env bash
 case "$*" in
 *jetson_report.py*) exec {sys.executable} "$@" ;;
 *"yolo_edge export"*) mkdir "${{@: -1}}" && touch "${{@: -1}}/built.engine" ;;
-*"yolo_edge bench"*) cat "$BENCH" ;;
+*"yolo_edge bench"*) touch "$4/batch.engine" && cat "$BENCH" ;;
 *num_DLA_cores*) echo "$DLA_CORES" ;;
 *pytest*) printf '...\\n3 passed\\n' ;;
 esac
 """
 TRTEXEC = """#!/usr/bin/env bash
-[ -f "${1#--loadEngine=}" ] || exit 1
+[[ -f ${1#--loadEngine=} && $1 = */built.engine ]] || exit 1
 [[ $1 = *dla-* ]] && [ "$2" != --useDLACore=0 ] && exit 1
 echo "[I] Latency: min = 9 ms, max = 9 ms, mean = 9 ms, median = 9 ms"
 echo "[I] GPU Compute Time: min = 1 ms, max = 4 ms, mean = 2 ms, median = 1.2345 ms"
