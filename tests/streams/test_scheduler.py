@@ -31,6 +31,14 @@ def test_files_lose_no_frame_keep_their_order_and_share_batches(clip):
     assert set(detector.batch_sizes[1:35]) == {3}
 
 
+@pytest.mark.parametrize("max_batch", [1, 3])
+def test_leaving_the_loop_and_coming_back_skips_no_frame(clip, max_batch):
+    detector = FixedDetector(max_batch)
+    with Streams(clip) as streams:
+        results = list(iter(lambda: next(streams.detect(detector), None), None))
+    assert [result.index for result in results] == list(range(40))
+
+
 def test_no_source_starves_when_the_batch_is_small(clip):
     with Streams([clip] * 5) as streams:
         detector = FixedDetector(

@@ -32,15 +32,20 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def one_ahead(started: Iterable[Item]) -> Iterator[Item]:
-    """Gives each item only once the next has been made, so that two batches overlap."""
-    held: list[Item] = []
+def one_ahead(started: Iterable[Item], held: list[Item] | None = None) -> Iterator[Item]:
+    """Gives each item only once the next has been made, so that two batches overlap.
+
+    If the iteration is left early, `held` keeps that next item, and another call gives it first.
+    """
+    held = [] if held is None else held
     try:
         for item in started:
             held.append(item)
             if len(held) == 2:
                 yield held.pop(0)
     except Exception:
-        yield from held
+        if held:
+            yield held.pop()
         raise
-    yield from held
+    if held:
+        yield held.pop()

@@ -2,10 +2,11 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from os import PathLike
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
@@ -18,6 +19,8 @@ MAX_SOURCES = 256
 # Seconds between looks at an idle run, and at outputs that are holding a file back.
 _IDLE, _HELD = 0.2, 0.005
 _CLOSING = 0.5
+
+_Batch: TypeAlias = list[tuple[Feed, int, Capture]]
 
 
 class BatchDetector(Protocol):
@@ -60,10 +63,16 @@ class Streams:
         if len(self.feeds) == 1:
             self.feeds[0].reader.check_camera()
         self._turns = list(self.feeds)
+        # What a loop that was left early had taken from the sources. The next loop starts with it.
+        self._ahead: list[tuple[_Batch, Pending]] = []
+        self._unread: deque[Result] = deque()
 
     def detect(self, detector: BatchDetector) -> Iterator[Result]:
         """Results until every source has ended. Raises at the end if a source was damaged."""
-        yield from chain.from_iterable(self.batches(detector))
+        for results in chain([()], self.batches(detector)):
+            self._unread.extend(results)
+            while self._unread:
+                yield self._unread.popleft()
         if problems := [feed.status().problem for feed in self.feeds if feed.damaged]:
             raise YoloEdgeError(" ".join(map(str, problems)))
 
@@ -77,13 +86,13 @@ class Streams:
         for feed in self.feeds:
             if feed.thread.ident is None:
                 feed.thread.start()
-        started: Iterator[tuple[list[tuple[Feed, int, Capture]], Pending]] = (
+        started: Iterator[tuple[_Batch, Pending]] = (
             (batch, detector.start([capture.frame for _, _, capture in batch]) if batch else list)
             for batch in iter(lambda: self._next_batch(detector.max_batch, hold_files), None)
         )
         # Files overlap their batches. A camera's frame would only grow old behind another.
         live = any(feed.reader.live for feed in self.feeds)
-        for batch, pending in started if live else one_ahead(started):
+        for batch, pending in started if live else one_ahead(started, self._ahead):
             yield [
                 feed.finish(index, capture, detections, detector.names)
                 for (feed, index, capture), detections in zip(batch, pending(), strict=True)
@@ -112,9 +121,7 @@ class Streams:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _next_batch(
-        self, size: int, hold_files: Callable[[], bool]
-    ) -> list[tuple[Feed, int, Capture]] | None:
+    def _next_batch(self, size: int, hold_files: Callable[[], bool]) -> _Batch | None:
         """Whatever is ready now, the longest unserved source first. None at the end."""
         held = hold_files()
 
@@ -132,7 +139,7 @@ class Streams:
                     raise source.crash
             if ended():
                 return None
-            batch: list[tuple[Feed, int, Capture]] = []
+            batch: _Batch = []
             while len(batch) < size and (feed := next_in_turn()):
                 batch.append((feed, *feed.take()))
                 self._turns.remove(feed)
