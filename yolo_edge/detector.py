@@ -4,11 +4,11 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+import numpy as np
 from msgspec import structs
 
 from yolo_edge.arrays import Pixels
@@ -101,11 +101,9 @@ class Detector:
         """Like `detect`, but takes the images as it needs them, one batch ahead of its results.
 
         A GPU works while the next batch is read. For a live camera, call the detector itself.
-        A batch is held at once, so each image needs memory of its own.
+        An error comes after the results of all the images before it.
         """
-        remaining = iter(images)
-        batches = iter(lambda: list(islice(remaining, self.max_batch)), [])
-        for pending in one_ahead(map(self.start, batches)):
+        for pending in one_ahead(map(self.start, _batches(images, self.max_batch))):
             yield from pending()
 
     def start(self, images: Sequence[Pixels | Frame]) -> Pending:
@@ -145,6 +143,27 @@ class Detector:
 
 def _frame(image: Pixels | Frame) -> Frame:
     return image if isinstance(image, Frame) else Frame.from_image(image)
+
+
+def _batches(images: Iterable[Pixels | Frame], size: int) -> Iterator[list[Frame]]:
+    # An iterator may refill one array, as `capture.read(image)` does, while its batch is gathered.
+    fleeting = not isinstance(images, list | tuple | np.ndarray)
+    batch: list[Frame] = []
+    try:
+        for frame in map(_frame, images):
+            if len(batch) + 1 == size:
+                yield [*batch, frame]
+                batch = []
+            elif fleeting:
+                batch.append(replace(frame, planes=tuple(plane.copy() for plane in frame.planes)))
+            else:
+                batch.append(frame)
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
 
 
 def _path(path: AnyPath | None) -> Path | None:

@@ -5,7 +5,7 @@ Whatever this module imports counts towards the start-up time.
 
 import time
 from dataclasses import asdict, dataclass, field
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Literal
@@ -19,6 +19,7 @@ from yolo_edge.bench.timing import Timing, time_calls
 from yolo_edge.detector import Detector
 from yolo_edge.jetson import find_board
 from yolo_edge.models import Overrides, load_model
+from yolo_edge.runtime.backend import one_ahead
 from yolo_edge.runtime.choice import BackendName
 
 if TYPE_CHECKING:
@@ -153,8 +154,9 @@ def _time_rounds(detector: Detector, frames: Pixels, streams: int, seconds: floa
 
 def _overlapped_fps(detector: Detector, frames: Pixels, seconds: float) -> float:
     """The next batch is copied while the GPU works, as it is for a video file."""
-    found, batch = detector.detect_each(cycle(frames)), detector.max_batch
-    return batch * time_calls(lambda: list(islice(found, batch)), seconds).rate
+    endless, size = cycle(frames), detector.max_batch
+    started = one_ahead(detector.start(list(islice(endless, size))) for _ in count())
+    return size * time_calls(lambda: next(started)(), seconds).rate
 
 
 def score_on(job: Job, dataset: "Dataset") -> Accuracy:

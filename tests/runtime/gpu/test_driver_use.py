@@ -157,6 +157,15 @@ def test_a_gpu_failure_is_an_error_and_close_still_frees(fake_gpu, function):
             backend.detect([scene(80, 60, 1)])
 
 
+def test_a_batch_that_fails_while_closing_gives_no_boxes(fake_gpu):
+    with opened(small_model()) as backend:
+        backend.detect([scene(80, 60, 0)])
+        pending = backend.start([scene(80, 60, 1)])
+        fake_gpu.driver.crash()
+    with pytest.raises(YoloEdgeError):
+        pending()
+
+
 def test_an_interrupted_frame_leaves_nothing_to_the_next(fake_gpu, monkeypatch):
     from yolo_edge.runtime.gpu.launcher import Launcher
 

@@ -67,6 +67,48 @@ def test_overlapped_batches_give_each_frame_its_own_boxes(backend_name):
         assert_alike(detections, expected[index])
 
 
+@only_tensorrt
+def test_an_iterator_may_refill_one_array(backend_name):
+    model, frames = small_model(max_batch=3), [scene(80, 60, seed) for seed in range(5)]
+
+    def refilled():
+        image = frames[0].planes[0].copy()
+        for frame in frames:
+            image[:] = frame.planes[0]
+            yield image
+
+    with Detector(model, backend=backend_name, conf=THRESHOLDS.conf) as detector:
+        found = list(detector.detect_each(refilled()))
+    for detections, wanted in zip(found, on_cpu(model, THRESHOLDS, frames), strict=True):
+        assert_alike(detections, wanted)
+
+
+@only_tensorrt
+@pytest.mark.parametrize("error", [OSError, YoloEdgeError])
+def test_every_image_before_a_failure_gets_its_result(backend_name, error):
+    model, frames = small_model(max_batch=3), [scene(80, 60, seed) for seed in range(5)]
+
+    def failing():
+        yield from frames
+        if error is OSError:
+            raise OSError
+        yield None  # as from cv2.imread
+
+    with Detector(model, backend=backend_name, conf=THRESHOLDS.conf) as detector:
+        found = detector.detect_each(failing())
+        for wanted in on_cpu(model, THRESHOLDS, frames):
+            assert_alike(next(found), wanted)
+        with pytest.raises(error):
+            next(found)
+
+
+def test_a_batch_that_was_started_outlives_the_detector(backend_name):
+    model, frames = small_model(), [scene(80, 60, 0)]
+    with Detector(model, backend=backend_name, conf=THRESHOLDS.conf) as detector:
+        pending = detector.start(frames)
+    assert_alike(*pending(), *on_cpu(model, THRESHOLDS, frames))
+
+
 def test_a_refused_frame_spoils_nothing_that_is_running(open_backend):
     model, frames = small_model(), [scene(80, 60, seed) for seed in range(2)]
     with open_backend(model, THRESHOLDS) as backend:
@@ -136,6 +178,24 @@ def test_detectors_open_run_and_close_on_any_thread(backend_name):
         for index, call in enumerate(calls):
             assert_alike(call.result(), expected[index % 6])
         list(pool.map(Detector.close, detectors))
+
+
+@only_tensorrt
+def test_threads_that_overlap_and_abandon_batches_get_their_own_boxes(backend_name):
+    model = small_model(max_batch=2)
+    # Ever larger, so that a bank grows while the other is in use.
+    frames = [scene(40 + 30 * seed, 30 + 20 * seed, seed) for seed in range(6)]
+    expected = on_cpu(model, THRESHOLDS, frames)
+
+    def work(first):
+        detector.start(frames[first : first + 1])
+        return detector.detect(frames[first:])
+
+    detector = Detector(model, backend=backend_name, conf=THRESHOLDS.conf)
+    with detector, ThreadPoolExecutor(3) as pool:
+        for first, found in enumerate(pool.map(work, range(3))):
+            for detections, wanted in zip(found, expected[first:], strict=True):
+                assert_alike(detections, wanted)
 
 
 def test_a_closed_backend_refuses_work(open_backend):

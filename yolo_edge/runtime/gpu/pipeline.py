@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -92,7 +93,13 @@ class GpuBackend:
         return {"copy": copy} | dict(zip(stages, seconds, strict=True))
 
     def close(self) -> None:
-        self._release()
+        try:
+            # A batch that was started keeps its result, as on the CPU.
+            if running := self._running:
+                with suppress(YoloEdgeError):
+                    self._wait_for(running)
+        finally:
+            self._release()
 
     def _ready_for(self, size: int) -> Current:
         if not 1 <= size <= self.max_batch:
@@ -131,8 +138,11 @@ class GpuBackend:
     def _wait_for(self, batch: _Batch) -> list[Detections]:
         if batch.found is not None:
             return batch.found
-        with self._busy, self._ready_for(batch.size):
-            return self._finish(batch)
+        with self._busy:
+            if batch.found is not None:  # Another thread finished it, and may since have closed.
+                return batch.found
+            with self._ready_for(batch.size):
+                return self._finish(batch)
 
     def _drain(self) -> None:
         """Leaves the GPU idle and clean, wherever an earlier call was interrupted."""
