@@ -42,7 +42,7 @@ def run_demo(folder: Path, minutes: float) -> None:
 
     log.info("\n4/4 Running on a clip that the model has not seen")
     _write_clip(clip)
-    runner = Runner(RunConfig(sources=(Source(str(clip)),), save=folder / VIDEO_FILE))
+    runner = Runner(RunConfig(sources=(Source(str(clip)),), save=str(folder / VIDEO_FILE)))
     with Detector(exported) as detector:
         if not runner.run(detector):
             raise YoloEdgeError(f"{folder / VIDEO_FILE} could not be written.")
