@@ -7,7 +7,8 @@ import onnx
 from onnx import helper
 
 from yolo_edge.arrays import Floats
-from yolo_edge.darknet import layers
+from yolo_edge.darknet.layers import Activation, Layer, Softmax
+from yolo_edge.darknet.layers.base import BATCH_NORM_EPSILON, IMAGE, LEAKY_SLOPE
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
@@ -34,7 +35,7 @@ def write_onnx(model: DarknetModel) -> OnnxModel:
         writer.add(index, layer)
     for index in graph.outputs:
         layer = graph.layers[index]
-        shape = layer.shape[:1] if isinstance(layer, layers.Softmax) else layer.shape
+        shape = layer.shape[:1] if isinstance(layer, Softmax) else layer.shape
         proto.graph.output.append(_declare(writer.tensors[index], shape))
     return OnnxModel(proto, model.description, BuildOptions())
 
@@ -44,79 +45,45 @@ def _declare(name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
 
 
 class _Writer:
+    """What `layers.base.Writer` describes. `tensors` names each layer's output."""
+
     def __init__(self, model: DarknetModel, target: onnx.ModelProto) -> None:
-        self.tensors = {layers.IMAGE: INPUT_NAME}
+        self.index = IMAGE
+        self.tensors = {IMAGE: INPUT_NAME}
+        self._channel_counts = {INPUT_NAME: model.graph.input.channels}
         self._model = model
         self._target = target
 
-    def add(self, index: int, layer: layers.Layer) -> None:
-        self.tensors[index] = self._compute(index, layer, [self.tensors[i] for i in layer.inputs])
+    def add(self, index: int, layer: Layer) -> None:
+        self.index = index
+        result = layer.write([self.tensors[source] for source in layer.inputs], self)
+        self.tensors[index] = self._activate(self._model.graph.activation_of(index), result)
+        self._channel_counts[self.tensors[index]] = layer.shape.channels
 
-    def _compute(self, index: int, layer: layers.Layer, inputs: list[str]) -> str:
-        match layer:
-            case layers.Convolution():
-                return self._convolution(index, layer, inputs[0])
-            case layers.Shortcut():
-                return self._shortcut(index, layer)
-            case layers.Route():
-                return self._route(index, layer)
-            case layers.MaxPool(size=size, stride=stride, padding=padding):
-                return self._node(
-                    "MaxPool",
-                    f"maxpool{index}",
-                    inputs,
-                    kernel_shape=[size] * 2,
-                    strides=[stride] * 2,
-                    pads=[padding // 2] * 2 + [padding - padding // 2] * 2,
-                )
-            case layers.Upsample(stride=stride):
-                scales = np.array((1, 1, stride, stride), np.float32)
-                return self._node(
-                    "Resize",
-                    f"upsample{index}",
-                    [*inputs, "", scales],
-                    mode="nearest",
-                    coordinate_transformation_mode="asymmetric",
-                    nearest_mode="floor",
-                )
-            case layers.Dropout():
-                return inputs[0]
-            case layers.AveragePool():
-                return self._node("GlobalAveragePool", f"avgpool{index}", inputs)
-            case layers.Multiply(activation=activation):
-                return self._activate(index, activation, self._node("Mul", f"mul{index}", inputs))
-            case layers.Softmax():
-                flat = self._node("Flatten", f"flatten{index}", inputs)
-                return self._node("Softmax", f"softmax{index}", [flat], axis=1)
-            case layers.Yolo():
-                return self._node("Identity", f"yolo{index}", inputs)
-        raise TypeError(f"No ONNX form for {layer}.")
-
-    def _node(self, kind: str, name: str, inputs: list[Any], **attributes: Any) -> str:
-        """`inputs` holds tensors' names, and arrays to store as constants."""
+    def node(self, kind: str, name: str, *inputs: Any, **attributes: Any) -> str:
         return add_node(self._target, kind, *inputs, name=name, **attributes)
 
-    def _convolution(self, index: int, layer: layers.Convolution, source: str) -> str:
-        result = self._node(
-            "Conv",
-            f"conv{index}",
-            [source, *self._folded(index, layer)],
-            kernel_shape=[layer.size] * 2,
-            strides=[layer.stride] * 2,
-            pads=[layer.padding] * 4,
-            dilations=[layer.dilation] * 2,
-            group=layer.groups,
-        )
-        if self._model.graph.is_squashed_head(index):
-            return result
-        return self._activate(index, layer.activation, result)
+    def channel_count(self, source: str) -> int:
+        return self._channel_counts[source]
 
-    def _folded(self, index: int, layer: layers.Convolution) -> tuple[Floats, Floats]:
-        tensors = self._model.weights.tensors
+    def channels(self, name: str, source: str, start: int, count: int) -> str:
+        missing = start + count - self.channel_count(source)
+        if missing > 0:
+            return self.node(
+                "Pad", name, source, np.array((0, 0, 0, 0, 0, missing, 0, 0), np.int64)
+            )
+        if (start, missing) == (0, 0):
+            return source
+        return self.node(
+            "Slice", name, source, *np.array(([start], [start + count], [1]), np.int64)
+        )
+
+    def folded_weights(self) -> tuple[Floats, Floats]:
+        index, tensors = self.index, self._model.weights.tensors
         kernel, bias = tensors[f"{index}.kernel"], tensors[f"{index}.bias"]
-        if layer.batch_norm:
+        if f"{index}.scale" in tensors:
             with np.errstate(all="ignore"):
-                spread = np.sqrt(tensors[f"{index}.variance"] + layers.BATCH_NORM_EPSILON)
+                spread = np.sqrt(tensors[f"{index}.variance"] + BATCH_NORM_EPSILON)
                 gain = tensors[f"{index}.scale"] / spread
                 kernel = kernel * gain[:, None, None, None]
                 bias = bias - gain * tensors[f"{index}.mean"]
@@ -127,47 +94,20 @@ class _Writer:
             )
         return kernel, bias
 
-    def _activate(self, index: int, activation: layers.Activation, source: str) -> str:
-        name = f"{activation}{index}"
+    def _activate(self, activation: Activation, source: str) -> str:
+        name = f"{activation}{self.index}"
         match activation:
             case "linear":
                 return source
             case "leaky":
-                return self._node("LeakyRelu", name, [source], alpha=layers.LEAKY_SLOPE)
+                return self.node("LeakyRelu", name, source, alpha=LEAKY_SLOPE)
             case "relu":
-                return self._node("Relu", name, [source])
+                return self.node("Relu", name, source)
             case "logistic":
-                return self._node("Sigmoid", name, [source])
+                return self.node("Sigmoid", name, source)
             case "swish":
-                gate = self._node("Sigmoid", f"{name}.gate", [source])
+                gate = self.node("Sigmoid", f"{name}.gate", source)
             case "mish":
-                soft = self._node("Softplus", f"{name}.softplus", [source])
-                gate = self._node("Tanh", f"{name}.gate", [soft])
-        return self._node("Mul", name, [source, gate])
-
-    def _channels(self, name: str, source: int, start: int, count: int) -> str:
-        """`count` channels of a layer's output from `start` on, with zeros past its end."""
-        missing = start + count - self._model.graph.shape_of(source).channels
-        if missing > 0:
-            pads = np.array((0, 0, 0, 0, 0, missing, 0, 0), np.int64)
-            return self._node("Pad", name, [self.tensors[source], pads])
-        if (start, missing) == (0, 0):
-            return self.tensors[source]
-        start_end_axis = np.array(([start], [start + count], [1]), np.int64)
-        return self._node("Slice", name, [self.tensors[source], *start_end_axis])
-
-    def _shortcut(self, index: int, layer: layers.Shortcut) -> str:
-        total = self.tensors[layer.inputs[0]]
-        for position, source in enumerate(layer.inputs[1:]):
-            name = f"shortcut{index}" + (f"_{position}" if position else "")
-            addend = self._channels(f"{name}.fit", source, 0, layer.shape.channels)
-            total = self._node("Add", name, [total, addend])
-        return self._activate(index, layer.activation, total)
-
-    def _route(self, index: int, layer: layers.Route) -> str:
-        parts = []
-        for position, source in enumerate(layer.inputs):
-            count = self._model.graph.shape_of(source).channels // layer.groups
-            name = f"route{index}.part{position}"
-            parts.append(self._channels(name, source, count * layer.group_id, count))
-        return parts[0] if len(parts) == 1 else self._node("Concat", f"route{index}", parts, axis=1)
+                soft = self.node("Softplus", f"{name}.softplus", source)
+                gate = self.node("Tanh", f"{name}.gate", soft)
+        return self.node("Mul", name, source, gate)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from yolo_edge.darknet.architectures import section_text
-from yolo_edge.darknet.cfg import anchor_mask, parse_cfg
+from yolo_edge.darknet.cfg import parse_cfg
 from yolo_edge.darknet.layers import AveragePool, Convolution, Graph, Yolo
+from yolo_edge.darknet.layers.ends import anchor_mask
 from yolo_edge.darknet.sections import Section, read_sections
 from yolo_edge.errors import YoloEdgeError
 
@@ -22,7 +23,7 @@ def with_classes(cfg: str, origin: str, classes: int) -> str:
     sections = read_sections(cfg, origin)
     for before, section in zip(sections, sections[1:], strict=False):  # noqa: RUF007
         if section.kind == "yolo":
-            if before.kind not in ("convolutional", "conv"):
+            if before.kind not in Convolution.kinds:
                 raise section.error("to be trained, [yolo] needs a convolution right before it.")
             _, mask = anchor_mask(section)
             _set(before, filters=len(mask) * (5 + classes))
