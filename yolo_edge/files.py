@@ -20,6 +20,12 @@ log = logging.getLogger(__name__)
 RUNS = Path("runs")
 # What macOS's zip and Synology's thumbnailer leave among images.
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir")
+# What is often saved under a model's name, by a mark in its first bytes.
+_IMPOSTORS = {
+    b"version https": " It is a Git LFS pointer: run `git lfs pull`.",
+    b"PK\x03\x04": " It is a zip archive or a PyTorch file: unpack it, or export it to ONNX.",
+    b"<": " It looks like a web page: download it again.",
+}
 
 
 def cache_root() -> Path:
@@ -37,6 +43,11 @@ def unused_run_folder(name: str) -> Path:
     """runs/NAME, or runs/NAME-2 and so on where that is taken. The folder is not made."""
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
     return next(folder for folder in folders if not folder.exists())
+
+
+def impostor_hint(start: bytes) -> str:
+    """A sentence to add to an error, if a file's first bytes show what it really is."""
+    return next((hint for mark, hint in _IMPOSTORS.items() if mark in start[:20]), "")
 
 
 def printable(name: object) -> str:

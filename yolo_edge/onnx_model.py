@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from yolo_edge.description import BuildOptions, Description, decode, encode
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import write_atomically
+from yolo_edge.files import impostor_hint, write_atomically
 from yolo_edge.graph import shapes
 from yolo_edge.limits import (
     MAX_ACTIVATION_BYTES,
@@ -132,11 +132,13 @@ def shapes_within_limits(proto: onnx.ModelProto, origin: object) -> dict[str, tu
 
 def read_proto(path: Path) -> onnx.ModelProto:
     require_within(path, path.stat().st_size, "bytes", MAX_WEIGHT_BYTES)
+    content = path.read_bytes()
     try:
-        proto = onnx.load_model_from_string(path.read_bytes())
+        proto = onnx.load_model_from_string(content)
     except DecodeError as error:
-        raise YoloEdgeError(f"{path} is not an ONNX model, or is cut short.") from error
-    if not proto.graph.node:
+        hint = impostor_hint(content)
+        raise YoloEdgeError(f"{path} is not an ONNX model, or is cut short.{hint}") from error
+    if not (proto.graph.node and proto.graph.output):
         raise YoloEdgeError(f"{path} is not an ONNX model, or is empty.")
     # Such a reference could name any file on this machine.
     if any(tensor.external_data for tensor in stored_tensors(proto.graph)):

@@ -10,17 +10,12 @@ import numpy as np
 from yolo_edge.arrays import Floats
 from yolo_edge.darknet.layers import Convolution, Graph
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import impostor_hint
 
 _VERSION = struct.Struct("<3i")
 _FLOAT = np.dtype("<f4")
 # Version 0.2.5, and no images seen.
 NEW_HEADER = _VERSION.pack(0, 2, 5) + bytes(8)
-# What is often saved under a weights file's name, by a mark in its first bytes.
-_IMPOSTORS = {
-    b"version https": " It is a Git LFS pointer: run `git lfs pull`.",
-    b"PK\x03\x04": " It is a zip archive or a PyTorch file: unpack it, or export it to ONNX.",
-    b"<": " It looks like a web page: download it again.",
-}
 
 
 @dataclass(frozen=True)
@@ -90,7 +85,6 @@ def _read_header(path: Path) -> bytes:
         start = file.read(len(NEW_HEADER))
     major, minor, _ = _VERSION.unpack_from(start.ljust(_VERSION.size, b"\xff"))
     if not (0 <= major < 1000 and 0 <= minor < 1000):
-        hint = next((hint for mark, hint in _IMPOSTORS.items() if mark in start), "")
-        raise YoloEdgeError(f"{path} is not a Darknet weights file.{hint}")
+        raise YoloEdgeError(f"{path} is not a Darknet weights file.{impostor_hint(start)}")
     # The count of images seen grew from 32 to 64 bits in version 0.2.
     return start[: _VERSION.size + (8 if major * 10 + minor >= 2 else 4)]
