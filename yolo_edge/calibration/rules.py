@@ -95,8 +95,10 @@ class _Checker:
             else:
                 yield 5, len(before | after) == 1 and (bool(after) or self._dla)
         elif node.op_type == "Add" and node.input[1] in self._stored:
-            pointwise = self._makers[node.input[0]].op_type in ("LeakyRelu", "Mul")
-            yield 2, pointwise and not self._stored[node.input[1]].dims and not self._dla
+            # With no Q after it, it is the network's own, as in hard swish.
+            if self._output_scales(node):
+                pointwise = self._makers[node.input[0]].op_type in ("LeakyRelu", "Mul")
+                yield 2, pointwise and not self._stored[node.input[1]].dims and not self._dla
         elif node.op_type == "Add" and self._dla:
             scales = self._input_scales(node)
             yield 9, None in scales or len(scales) == 1
