@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.foreign.samples import NAMES, dequantised, write
@@ -34,6 +35,8 @@ def test_cutting_classes_leaves_the_others_results(tmp_path, kind):
     assert [cut.names[i] for i in after.class_id] == [whole.names[i] for i in before.class_id]
     heads = OnnxModel.load(folder / "model.onnx").description
     assert heads.anchor_channels == whole.description.first_class + 2
+    again = export_model(folder, ExportOptions(classes=kept, output=tmp_path / "again"))
+    onnx.checker.check_model(again / "model.onnx")
 
 
 def test_the_foreign_file_and_its_folder_are_left_alone(tmp_path):

@@ -24,6 +24,8 @@ def keep_classes(model: OnnxModel, wanted: tuple[str, ...]) -> OnnxModel:
     description = model.description
     chosen = {description.names[index] for index in description.class_ids(wanted)}
     names = tuple(name for name in description.names if name in chosen)
+    if names == description.names:
+        return model
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     ends = [graph.head_makers(proto.graph, head.output) for head in description.heads]
