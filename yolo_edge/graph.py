@@ -42,11 +42,9 @@ def add_node(
 
 def keep_only(graph: onnx.GraphProto, outputs: list[str]) -> None:
     """Makes these tensors the outputs, and drops all that they do not need."""
-    needed = set(outputs)
+    needed = {tuple(node.output) for node in nodes_before(graph, outputs)}
     for index in reversed(range(len(graph.node))):
-        if needed.intersection(graph.node[index].output):
-            needed.update(graph.node[index].input)
-        else:
+        if tuple(graph.node[index].output) not in needed:
             del graph.node[index]
     del graph.output[:], graph.value_info[:]
     graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
@@ -81,6 +79,16 @@ def head_makers(graph: onnx.GraphProto, output: str) -> list[onnx.NodeProto]:
     )
 
 
+def nodes_before(graph: onnx.GraphProto, tensors: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that any of the tensors depends on, last first."""
+    needed, nodes = set(tensors), []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            nodes.append(node)
+    return nodes
+
+
 def nodes_after(graph: onnx.GraphProto, tensors: Iterable[str]) -> list[onnx.NodeProto]:
     """The nodes whose results depend on any of the tensors."""
     reached, nodes = set(tensors), []
@@ -91,11 +99,11 @@ def nodes_after(graph: onnx.GraphProto, tensors: Iterable[str]) -> list[onnx.Nod
     return nodes
 
 
-def shapes(model: onnx.ModelProto) -> dict[str, tuple[int, ...]]:
-    """Every computed tensor's shape, and the input's. A free axis counts as 1."""
+def shapes(model: onnx.ModelProto, batch: int = 1) -> dict[str, tuple[int, ...]]:
+    """Every computed tensor's shape, and the input's. Any other free axis counts as 1."""
     return {
         value.name: tuple(axis.dim_value or 1 for axis in value.type.tensor_type.shape.dim)
-        for value in value_types(model)
+        for value in value_types(model, batch)
     }
 
 
@@ -105,8 +113,8 @@ def float_tensors(model: onnx.ModelProto) -> set[str]:
     return {v.name for v in value_types(model) if v.type.tensor_type.elem_type == float32}
 
 
-def value_types(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """The inferred type of every computed tensor, and the input's, for a free batch axis of 1."""
+def value_types(model: onnx.ModelProto, batch: int = 1) -> list[onnx.ValueInfoProto]:
+    """The inferred type of every computed tensor, and the input's, with a free batch axis set."""
     # Inference copies its model several times, so it gets the kernels' shapes without their values.
     small = [tensor for tensor in model.graph.initializer if math.prod(tensor.dims) <= 64]
     large = [
@@ -119,7 +127,7 @@ def value_types(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     )
     inputs = light.input[: len(model.graph.input)]
     for axis in (axis for value in inputs for axis in value.type.tensor_type.shape.dim[:1]):
-        axis.dim_value = axis.dim_value or 1
+        axis.dim_value = axis.dim_value or batch
     inferred = onnx.shape_inference.infer_shapes(
         helper.make_model(light, opset_imports=model.opset_import), strict_mode=True
     ).graph

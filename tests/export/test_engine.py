@@ -15,9 +15,11 @@ from pathlib import Path
 import pytest
 
 from tests.export.samples import built_as, environment, quantised, small, tensorrt_folder
+from tests.foreign.samples import write
 from tests.support import data
 from yolo_edge.darknet.model import load_darknet
 from yolo_edge.export.writer import write_onnx
+from yolo_edge.models import Overrides, load_model
 
 RTX_PLAN = b"vtrt"  # how TensorRT-RTX begins a plan
 
@@ -180,6 +182,14 @@ def test_a_real_model_builds_in_every_precision(user):
         sizes[name] = engine.stat().st_size
     assert len(user.exported()) == len(variants)
     assert sizes["fp16"] < sizes["fp32"]
+
+
+def test_another_tools_model_with_attention_builds_in_int8(user):
+    write(user.home / "foreign.onnx", "11")
+    model = quantised(load_model(user.home / "foreign.onnx", Overrides()).onnx, max_batch=2)
+    assert {"Softmax", "QuantizeLinear"} <= {node.op_type for node in model.proto.graph.node}
+    user.save(model)
+    assert (user.home / user.succeed()).read_bytes().startswith(RTX_PLAN)
 
 
 def test_an_engine_is_built_once_and_again_if_one_bit_of_it_changes(user):

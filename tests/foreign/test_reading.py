@@ -203,6 +203,15 @@ def test_names_come_from_the_option_the_metadata_or_a_file_beside(tmp_path):
         Detector(path)
 
 
+def test_metadata_that_is_not_needed_may_be_unreadable(tmp_path):
+    path, listed = tmp_path / "model.onnx", tmp_path / "labels.txt"
+    listed.write_text("a\nb\nc\n")
+    write(path, "v8", names="a,b,c", imgsz="96x64")
+    with pytest.raises(YoloEdgeError, match=r"names cannot be read.*Use --names"):
+        Detector(path)
+    assert Detector(path, names=listed).names == ("a", "b", "c")
+
+
 def test_metadata_runs_no_code(tmp_path):
     proof = tmp_path / "proof"
     write(tmp_path / "model.onnx", "v8", names=f"open({str(proof)!r}, 'w')")
@@ -220,13 +229,14 @@ def with_metadata(**entries):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.text(), min_size=1, max_size=5), st.text("[]{}():,'019-. ae\\", max_size=12))
 def test_any_names_survive_and_any_other_text_is_read_or_refused(names, text):
-    assert Metadata.read(with_metadata(names=str(dict(enumerate(names))))).names == tuple(names)
+    assert Metadata(with_metadata(names=str(dict(enumerate(names))))).names() == tuple(names)
     try:
-        read = Metadata.read(with_metadata(names=text, imgsz=text))
+        metadata = Metadata(with_metadata(names=text, imgsz=text))
+        listed, size = metadata.names(), metadata.size()
     except YoloEdgeError as error:
         assert "metadata" in str(error)
     else:
-        assert len(read.names) == len(read.size) == 2
+        assert len(listed) == len(size) == 2
 
 
 def test_a_huge_input_is_refused_before_anything_runs(tmp_path):

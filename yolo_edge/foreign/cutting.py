@@ -20,11 +20,11 @@ from yolo_edge.detections import Thresholds
 from yolo_edge.foreign.families import Family
 from yolo_edge.foreign.focus import merge_focus
 from yolo_edge.foreign.outputs import fits, restate
+from yolo_edge.foreign.refusals import CONVOLUTIONS
 from yolo_edge.onnx_model import INPUT_NAME
 from yolo_edge.runtime.cpu import cpu_session
 from yolo_edge.runtime.decode import decode, likely_anchors
 
-_CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv")
 # How quantising tools spell the end of a convolution.
 _RESCALING = ("Add", "Cast", "DequantizeLinear", "Mul", "QuantizeLinear")
 # Of corners in pixels, score and class. A quantised graph's own arithmetic is far less exact.
@@ -117,7 +117,14 @@ class Cut:
         return proto
 
     def _tail(self) -> onnx.ModelProto:
-        return self._extractor.extract_model(self.ends, [self._output])
+        """Without its Q/DQ pairs: their ranges suit neither planted objects nor real scores."""
+        tail = self._extractor.extract_model(self.ends, [self._output])
+        makers = graph.producers(tail.graph)
+        for node in tail.graph.node:
+            maker = makers.get(node.input[0])
+            if node.op_type == "DequantizeLinear" and maker and maker.op_type == "QuantizeLinear":
+                node.CopyFrom(helper.make_node("Identity", maker.input[:1], node.output))
+        return tail
 
     def _anchors(self, count: int) -> list[Anchors]:
         """Logits of zero give each box the size of its anchor."""
@@ -158,7 +165,7 @@ class Cut:
             if len(sources) != 1:
                 return False
             tensor = sources[0]
-        return node is not None and node.op_type in _CONVOLUTIONS
+        return node is not None and node.op_type in CONVOLUTIONS
 
 
 def _planted_heads(description: Description) -> list[Floats]:

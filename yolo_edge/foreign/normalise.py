@@ -16,6 +16,8 @@ from yolo_edge.export.writer import IR_VERSION, OPSET
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel, stored_tensors
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+# Of ONNX Runtime 1.20, which JetPack 6 gets.
+_NEWEST_OPSET = 21
 
 
 def input_size(proto: onnx.ModelProto) -> tuple[int, int]:
@@ -37,6 +39,7 @@ def input_size(proto: onnx.ModelProto) -> tuple[int, int]:
 def pinned(proto: onnx.ModelProto, size: tuple[int, int]) -> onnx.ModelProto:
     """The graph in float32 at one input size, with all that follows from that size folded."""
     _widen_floats(proto)
+    _unsign_kernels(proto)
     stored = {tensor.name for tensor in proto.graph.initializer}
     (image,) = (value for value in proto.graph.input if value.name not in stored)
     batch = max(image.type.tensor_type.shape.dim[0].dim_value, 1)
@@ -46,11 +49,17 @@ def pinned(proto: onnx.ModelProto, size: tuple[int, int]) -> onnx.ModelProto:
     for output in proto.graph.output:
         output.type.tensor_type.ClearField("shape")
     # Exporters write the newest that they know, and an older ONNX Runtime refuses that.
+    if _opset(proto) > _NEWEST_OPSET:
+        proto = onnx.version_converter.convert_version(proto, _NEWEST_OPSET)
     proto.ir_version = IR_VERSION
     proto = _folded(proto)
     if _opset(proto) < OPSET:
         proto = _folded(onnx.version_converter.convert_version(proto, OPSET))
     del proto.graph.value_info[:]
+    made = graph.producers(proto.graph)
+    for output in proto.graph.output:
+        if output.name not in made:  # It was folded into a constant.
+            output.name = graph.add_node(proto, "Identity", output.name)
     # Reports, INT8 placement and TensorRT's layers all go by the nodes' names.
     uses = Counter(node.name for node in proto.graph.node)
     for index, node in enumerate(proto.graph.node):
@@ -67,10 +76,25 @@ def portable(proto: onnx.ModelProto) -> onnx.ModelProto:
     proto.graph.node.extend(nodes)
     model = bare(proto, "batch")
     if _opset(model) > OPSET:
+        # It concerns only 8-bit floats, and the converter of some versions of ONNX leaves it in.
+        for node in model.graph.node:
+            for item in [item for item in node.attribute if item.name == "saturate"]:
+                node.attribute.remove(item)
         model = onnx.version_converter.convert_version(model, OPSET)
         model.ir_version = IR_VERSION
         del model.graph.value_info[:]
     return model
+
+
+def takes_batches(proto: onnx.ModelProto) -> bool:
+    """False for a `portable` graph that moves its batch axis, as a channel shuffle may."""
+    if not any(node.op_type == "Reshape" for node in proto.graph.node):
+        return True
+    try:
+        shapes = graph.shapes(proto, batch=2)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return all(shapes[output.name][0] == 2 for output in proto.graph.output)
 
 
 def bare(proto: onnx.ModelProto, batch: int | str) -> onnx.ModelProto:
@@ -173,6 +197,21 @@ def _widen_floats(proto: onnx.ModelProto) -> None:
     for output in proto.graph.output:
         if output.type.tensor_type.elem_type == TensorProto.FLOAT16:
             output.type.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def _unsign_kernels(proto: onnx.ModelProto) -> None:
+    """Adds 128 to signed kernels and their zero points, as ONNX Runtime 1.20 takes no others."""
+    signed = {t.name: t for t in proto.graph.initializer if t.data_type == TensorProto.INT8}
+    for node in proto.graph.node:
+        if (
+            node.op_type == "ConvInteger"
+            and signed.keys() >= {*node.input[1::2]}
+            and node.input[3:]
+        ):
+            for at in (1, 3):
+                values = numpy_helper.to_array(signed[node.input[at]]).astype(np.int16) + 128
+                name = f"{node.output[0]}.unsigned.{at}"
+                node.input[at] = graph.add_constant(proto, name, values.astype(np.uint8))
 
 
 def _rename(source: onnx.GraphProto, new: dict[str, str]) -> None:

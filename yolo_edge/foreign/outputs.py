@@ -11,8 +11,13 @@ from yolo_edge import graph
 from yolo_edge.description import Description, Head
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.foreign.families import Layout
+from yolo_edge.onnx_model import INPUT_NAME
+from yolo_edge.runtime.cpu import cpu_session
 
 _GRID_STRIDES = (8, 16, 32, 64)
+# Quantisation can round a score to over 1, and a box's centre can lie just outside the image.
+_SCORE_SLACK = 0.5
+_LARGEST_SHARE = 1.5
 # Takes x1, y1, x2, y2, score and class to cx, cy, w and h.
 _CORNERS_TO_CENTRE = np.kron([[0.5, -1], [0.5, 1], [0, 0]], np.eye(2)).astype(np.float32)
 
@@ -26,6 +31,27 @@ def fits(layout: Layout, shape: tuple[int, ...], classes: int) -> bool:
     return shape[2] == 6 if layout == "ranked" else classes_in(layout, shape) == classes > 0
 
 
+def require_plausible(proto: onnx.ModelProto, family: str, layout: Layout, classes: int) -> None:
+    """Many outputs share a shape, so this runs a black image and looks at the values."""
+    black = np.zeros(graph.shapes(proto)[INPUT_NAME], np.float32)
+    table = cpu_session(proto).run(None, {INPUT_NAME: black})[0][0]
+    table = table.T if layout == "columns" else table
+    scores = table[:, 4 : 5 if layout == "ranked" else None]
+    if (abs(scores - 0.5) > 0.5 + _SCORE_SLACK).any():
+        fault = "where the scores belong, it has values outside 0 to 1"
+    elif layout != "grid" and 0 < table[:, :2].max() < _LARGEST_SHARE:
+        fault = "its boxes are shares of the image, not pixels"
+    elif layout == "ranked" and (table[:, 5] % 1).any():
+        fault = "its last column holds no class ids"
+    elif layout == "ranked" and (last := table[:, 5].max()) >= classes:
+        raise YoloEdgeError(
+            f"It finds class {last:.0f}, but only {classes} are named. List all with --names."
+        )
+    else:
+        return
+    raise YoloEdgeError(f"Its output is not that of the family {family}: {fault}.")
+
+
 def restate(proto: onnx.ModelProto, layout: Layout, base: Description) -> Description:
     """Replaces the graph's one output by heads, and describes them. `base` has input and names."""
     (output,) = (value.name for value in proto.graph.output)
@@ -37,7 +63,6 @@ def restate(proto: onnx.ModelProto, layout: Layout, base: Description) -> Descri
         distance_bins=1,
         objectness=layout in ("rows", "grid"),
         class_activation="none",
-        nms_kind="none" if layout == "ranked" else "iou",
         heads=_grid_heads(base, count)
         if layout == "grid"
         else (Head("yolo0", 1, count, ((1, 1),)),),

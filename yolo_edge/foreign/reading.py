@@ -11,20 +11,20 @@ from yolo_edge import graph
 from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.foreign.cutting import Cut
-from yolo_edge.foreign.families import FAMILIES, Layout
+from yolo_edge.foreign.families import FAMILIES
 from yolo_edge.foreign.metadata import Metadata
-from yolo_edge.foreign.normalise import bare, input_size, pinned, portable, resized
-from yolo_edge.foreign.outputs import classes_in, fits, restate
+from yolo_edge.foreign.normalise import bare, input_size, pinned, portable, resized, takes_batches
+from yolo_edge.foreign.outputs import classes_in, fits, require_plausible, restate
+from yolo_edge.foreign.refusals import (
+    not_a_detector,
+    require_list_of_boxes,
+    require_plain_input,
+    require_standard_operators,
+)
 from yolo_edge.limits import MAX_CLASSES, require_input_within, require_within
 from yolo_edge.names import class_names, read_names
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel, shapes_within_limits
 
-_TASKS = {
-    "segment": "a segmentation",
-    "pose": "a pose",
-    "obb": "an oriented-box",
-    "classify": "a classification",
-}
 # What ONNX's libraries raise over a graph. ONNX Runtime's errors share no base class.
 _GRAPH_ERRORS = (
     RuntimeError,
@@ -48,11 +48,12 @@ def read_foreign(
 ) -> OnnxModel:
     """`proto` is the content of `path`, and is used up. The rest is what the user says of it."""
     try:
-        metadata = Metadata.read(proto)
-        if metadata.task not in (None, "detect"):
-            raise _not_a_detector(metadata.task)
-        traced = _traced_size(proto, size or metadata.size)
-        listed = read_names(names) if names else metadata.names
+        metadata = Metadata(proto)
+        if metadata.task and metadata.task != "detect":
+            raise not_a_detector(metadata.task)
+        require_standard_operators(proto)
+        traced = _traced_size(proto, size, metadata)
+        listed = read_names(names) if names else metadata.names()
         model = _recognise(pinned(proto, traced), metadata, family, listed)
         model = resized(model, size) if size and size != traced else model
     except YoloEdgeError as error:
@@ -71,10 +72,12 @@ def read_foreign(
     return replace(model, description=structs.replace(model.description, names=listed))
 
 
-def _traced_size(proto: onnx.ModelProto, wanted: tuple[int, int] | None) -> tuple[int, int]:
+def _traced_size(
+    proto: onnx.ModelProto, wanted: tuple[int, int] | None, metadata: Metadata
+) -> tuple[int, int]:
     width, height = input_size(proto)
     if not (width and height):
-        if wanted is None:
+        if (wanted := wanted or metadata.size()) is None:
             raise YoloEdgeError(
                 "It takes any input size, and does not say which it was trained at. "
                 "Pass that size, such as --size 640."
@@ -91,22 +94,11 @@ def _recognise(
     names: tuple[str, ...] | None,
 ) -> OnnxModel:
     shapes = shapes_within_limits(proto, "It")
-    output, *others = (shapes.get(value.name, ()) for value in proto.graph.output)
-    operators = {node.op_type for node in proto.graph.node}
-    if len(output) == 2 and not operators & {"NonMaxSuppression", "TopK"}:
-        raise _not_a_detector("classify")
-    if len(output) != 3:
-        raise YoloEdgeError(
-            f"Its first output is shaped {output}, which is no YOLO's list of boxes. Export it "
-            "with its detection layer and without NMS."
-        )
-    if any(len(shape) == 4 for shape in others):
-        raise _not_a_detector("segment")
-    if {"Sin", "Cos"} <= operators:
-        raise _not_a_detector("obb")
-    if "GridSample" in operators:
-        raise YoloEdgeError("It is a DETR, not a YOLO.")
+    require_list_of_boxes(proto, shapes)
+    require_plain_input(proto)
     del proto.graph.output[1:]
+    output = shapes[proto.graph.output[0].name]
+    operators = {node.op_type for node in proto.graph.node}
 
     cut = Cut(proto)
     ranks_without_nms = "TopK" in operators and "NonMaxSuppression" not in operators
@@ -121,36 +113,35 @@ def _recognise(
                 raise YoloEdgeError(
                     f"Its graph is of the family {name}. Leave out --family {said}."
                 )
-            return OnnxModel(portable(cut.body(description)), description, BuildOptions())
+            if takes_batches(body := portable(cut.body(description))):
+                return OnnxModel(body, description, BuildOptions())
+            return _uncut(proto, cut, name, description.names)
         shaped_like.append(name)
     # A box, the classes and a third branch, in the layouts of Ultralytics.
-    if len(cut.channels) == 3 and (sum(cut.channels[1:]) + 4 == output[1] or ranks_without_nms):
-        raise _not_a_detector("pose")
+    if len(cut.channels) == 3 and (
+        sum(cut.channels[1:]) + 4 == output[1]
+        or (operators & {"NonMaxSuppression", "TopK"} and output[2] == 6 + cut.channels[2])
+    ):
+        raise not_a_detector("pose")
     if not said and not shaped_like:
-        said = _family_by_metadata(metadata, output)
+        said = _family_by_metadata(metadata, output, len(names or ()))
     if not said:
         raise YoloEdgeError(
             f"Neither its graph nor its metadata says how to read its output, shaped {output}. If "
             f"it follows one of these families, name it with --family: {', '.join(FAMILIES)}."
         )
-    layout = "rows" if said == "yolox" and "Exp" in operators else FAMILIES[said].layouts[0]
-    return _uncut(proto, cut, said, layout, names)
+    return _uncut(proto, cut, said, names)
 
 
-def _family_by_metadata(metadata: Metadata, output: tuple[int, ...]) -> str | None:
+def _family_by_metadata(metadata: Metadata, output: tuple[int, ...], classes: int) -> str | None:
     """Only exporters after v5 state a task."""
-    candidates = ["v8", "end-to-end"] if metadata.task else ["v5"]
-    classes = len(metadata.names or ())
+    candidates = ["v8", "end-to-end"] if metadata.task else ["v5"] if metadata.has_names else []
     fitting = [name for name in candidates if fits(FAMILIES[name].layouts[0], output, classes)]
     return fitting[0] if classes and len(fitting) == 1 else None
 
 
 def _uncut(
-    proto: onnx.ModelProto,
-    cut: Cut,
-    family: str,
-    layout: Layout,
-    names: tuple[str, ...] | None,
+    proto: onnx.ModelProto, cut: Cut, family: str, names: tuple[str, ...] | None
 ) -> OnnxModel:
     """The graph with its own box arithmetic, which is kept in FP32."""
     shapes = graph.shapes(proto)
@@ -158,20 +149,20 @@ def _uncut(
     batch, _, height, width = shapes[INPUT_NAME]
     if batch > 1:
         raise YoloEdgeError(f"Its head is fixed to {batch} images at once. Export it with batch 1.")
+    layouts = FAMILIES[family].layouts
+    layout = "ranked" if "ranked" in layouts and output[2] == 6 else layouts[0]
+    if layout == "grid" and any(node.op_type == "Exp" for node in proto.graph.node):
+        layout = "rows"
     if layout == "ranked" and not names:
         raise YoloEdgeError("It does not say how many classes it has. List them with --names.")
     classes = classes_in(layout, output) or len(names or ())
     if not fits(layout, output, classes):
         raise YoloEdgeError(f"Its output, shaped {output}, is not that of the family {family}.")
     require_within("It", classes, "classes", MAX_CLASSES)
+    require_plausible(proto, family, layout, classes)
     description = restate(proto, layout, FAMILIES[family].describe(width, height, classes))
     proto = bare(proto, batch)
     floats = graph.float_tensors(proto)
     tail = graph.nodes_after(proto.graph, cut.ends or [INPUT_NAME])
     fp32_nodes = tuple(node.name for node in tail if floats.issuperset(node.output))
     return OnnxModel(proto, description, BuildOptions(fp32_nodes=fp32_nodes))
-
-
-def _not_a_detector(task: str | None) -> YoloEdgeError:
-    kind = _TASKS.get(str(task)) or f"a {task!r:.40}"
-    return YoloEdgeError(f"It is {kind} model, and yolo-edge runs only detectors of upright boxes.")
