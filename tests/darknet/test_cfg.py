@@ -39,7 +39,7 @@ def test_darknets_defaults():
     text = cfg(section("convolutional", size=3, pad=1, padding=5), section("maxpool", stride=2))
     convolution, pool = parse_cfg(text).layers
     assert (convolution.activation, convolution.padding) == ("logistic", 1)
-    assert (pool.size, pool.padding, pool.shape) == (2, 1, (1, 16, 16))
+    assert (pool.size, pool.padding, pool.shape) == (2, (0, 1), (1, 16, 16))
 
 
 @pytest.mark.parametrize(
