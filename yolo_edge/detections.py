@@ -1,5 +1,6 @@
 """What a detector finds in one frame, and the settings that decide what is kept."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,8 +30,14 @@ class Detections:
     def __len__(self) -> int:
         return len(self.confidence)
 
-    def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Detections":
-        return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows])
+    def __iter__(self) -> Iterator[tuple[Floats, float, int]]:
+        """Each one's box, score and class id."""
+        return zip(self.xyxy, self.confidence.tolist(), self.class_id.tolist(), strict=True)
+
+    def __getitem__(self, rows: int | slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Detections":
+        """Some of them. One index gives a `Detections` of length 1."""
+        kept = np.array([rows]) if isinstance(rows, int | np.integer) else rows
+        return Detections(self.xyxy[kept], self.confidence[kept], self.class_id[kept])
 
 
 @dataclass(frozen=True)
