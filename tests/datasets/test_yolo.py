@@ -179,3 +179,17 @@ def test_a_count_without_names_gives_that_many_classes(tmp_path, name, text):
     assert read_dataset(write(yolo(tmp_path) / name, text.format(3))).names == ("0", "1", "2")
     with pytest.raises(YoloEdgeError, match="the limit is 10,000"):
         read_dataset(write(tmp_path / name, text.format(10**12)))
+
+
+def test_one_split_s_folder_has_the_names_of_its_set(tmp_path):
+    write(tmp_path / "data.yaml", "train: ../train/images\nnames: [cat, dog, owl]")
+    for folder in ("test", "another-set"):
+        (yolo(tmp_path / folder) / "labels/classes.txt").unlink()
+    assert load_dataset(tmp_path / "test").names == ("cat", "dog", "owl")
+    assert load_dataset(tmp_path / "another-set").names == ("0", "1")
+    assert load_dataset(yolo(tmp_path / "valid")).names == ("cat", "dog"), "its own come first"
+
+
+def test_a_download_that_is_still_packed(tmp_path):
+    with pytest.raises(YoloEdgeError, match="Unpack it"):
+        load_dataset(tmp_path / "chess.v1i.yolov8.zip")

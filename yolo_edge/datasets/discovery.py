@@ -46,6 +46,8 @@ def read_dataset(path: Path) -> Dataset:
         return read_coco(path, [path])
     if suffix == ".txt":
         return read_bare(path)
+    if suffix in (".zip", ".tar", ".gz", ".tgz"):
+        raise YoloEdgeError(f"{path} is an archive. Unpack it, and pass the folder.")
     raise YoloEdgeError(f"{path} is not a data set. {_EXPECTED}")
 
 

@@ -47,13 +47,7 @@ def read_data_yaml(file: Path) -> Dataset:
         raise YoloEdgeError(
             f"{file} has kpt_shape, so its labels are poses. Export the set for object detection."
         )
-    names = manifest.names
-    if isinstance(names, dict):
-        if sorted(names) != list(range(len(names))):
-            raise YoloEdgeError(f"{file}: names must be numbered from 0, with no gaps.")
-        names = [names[index] for index in range(len(names))]
-    if names and manifest.nc not in (None, len(names)):
-        raise YoloEdgeError(f"{file} says nc: {manifest.nc}, but lists {len(names)} names.")
+    names = _class_names(file, manifest)
     # Roboflow writes ../train/images for a folder that is beside the file, so that comes first.
     root = locate(manifest.path, [file.parent, file.parent.parent])
     bases = [root, file.parent] if root else [file.parent]
@@ -64,8 +58,18 @@ def read_data_yaml(file: Path) -> Dataset:
         for split, value in written.items()
         if value
     }
-    listed = [name.strip() for name in names] if names else _numbers(file, manifest.nc or 0)
-    return _read_entries(file, entries, bases, listed)
+    return _read_entries(file, entries, bases, names)
+
+
+def _class_names(file: Path, manifest: _Yaml) -> list[str]:
+    names = manifest.names
+    if isinstance(names, dict):
+        if sorted(names) != list(range(len(names))):
+            raise YoloEdgeError(f"{file}: names must be numbered from 0, with no gaps.")
+        names = [names[index] for index in range(len(names))]
+    if names and manifest.nc not in (None, len(names)):
+        raise YoloEdgeError(f"{file} says nc: {manifest.nc}, but lists {len(names)} names.")
+    return [name.strip() for name in names] if names else _numbers(file, manifest.nc or 0)
 
 
 def read_darknet_data(file: Path) -> Dataset:
@@ -110,7 +114,15 @@ def read_bare(path: Path) -> Dataset:
     if len(names) > 1:
         listed = " and ".join(map(str, names.values()))
         raise YoloEdgeError(f"{listed} list different classes. Choose with a data.yaml.")
-    return read_yolo(path, sources, next(iter(names), None))
+    return read_yolo(path, sources, next(iter(names), None) or _names_of_whole_set(path))
+
+
+def _names_of_whole_set(split: Path) -> list[str] | None:
+    """For one split's folder, such as Roboflow's `test`: those in the data.yaml beside it."""
+    file = split.parent / "data.yaml"
+    if split.name.lower() in ("train", "val", "valid", "test") and file.is_file():
+        return _class_names(file, _parse_yaml(file))
+    return None
 
 
 def _numbers(file: Path, classes: int) -> list[str]:
