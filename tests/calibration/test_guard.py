@@ -112,12 +112,12 @@ def test_the_estimate_grows_with_the_damage(real):
 
 
 def test_too_few_images(real):
-    with pytest.raises(YoloEdgeError, match=r"at least 16 different images.* got 15"):
+    with pytest.raises(YoloEdgeError, match=r"at least 16 different images.* got 15.*FP16"):
         quantise(real.model, real.pictures[:15], Int8Options())
 
 
 def test_images_with_nothing_in_them(real):
     walls = (Frame((np.full((9, 9, 3), level, np.uint8),)) for level in range(0, 256, 13))
     pictures = [Picture.of("wall", wall, real.model.description.input) for wall in walls]
-    with pytest.raises(YoloEdgeError, match=r"finds 0 objects.*proves nothing"):
+    with pytest.raises(YoloEdgeError, match=r"finds 0 objects.*proves nothing.*training.*FP16"):
         quantise(real.model, pictures, Int8Options())

@@ -82,6 +82,12 @@ def test_a_camera_is_sampled_for_a_limited_time_and_let_go(monkeypatch):
     assert released == ["camera:0"]
 
 
+def test_nobody_is_asked_to_pose_for_a_camera_that_is_absent(caplog):
+    with caplog.at_level("INFO"), pytest.raises(YoloEdgeError, match="absent"):
+        names("camera:99")
+    assert not caplog.messages
+
+
 @pytest.mark.parametrize(("source", "cause"), [("0", "camera:0"), ("nowhere", "does not exist")])
 def test_a_missing_source(source, cause):
     with pytest.raises(YoloEdgeError, match=cause):

@@ -56,7 +56,9 @@ class Judge:
             raise YoloEdgeError(
                 f"The model finds {objects} objects scoring over {CLEAR_SCORE} in the "
                 f"{len(pictures)} images set aside to check INT8, and the check proves nothing "
-                f"with under {FEWEST_OBJECTS}. Use more images that show what the model detects."
+                f"with under {FEWEST_OBJECTS}. Give --calib more images or a longer video of what "
+                "the model detects. If these show plenty, the model needs more training. Without "
+                "--int8 you get FP16, which needs no images."
             )
         self.reference_ap = self._ap(self.reference)
         if self.reference_ap == 0:

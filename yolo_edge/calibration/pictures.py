@@ -128,11 +128,12 @@ def _from_files(paths: Sequence[Path], spec: InputSpec) -> Iterator[Picture]:
 
 
 def _from_camera(source: str, spec: InputSpec) -> Iterator[Picture]:
-    log.info("Recording for %.0f s. Show the camera what it will have to find.", CAMERA_SECONDS)
     start, taken = None, 0
     with closing(read_frames(source)) as frames:
         for frame in frames:
-            start = start or time.monotonic()
+            if start is None:
+                log.info("Recording for %.0f s. Show the camera what to find.", CAMERA_SECONDS)
+                start = time.monotonic()
             seconds = time.monotonic() - start
             if seconds >= CAMERA_SECONDS:
                 return

@@ -55,7 +55,8 @@ def quantise(model: OnnxModel, pictures: list[Picture], options: Int8Options) ->
     if len(pictures) < FEWEST_PICTURES:
         raise YoloEdgeError(
             f"INT8 needs at least {FEWEST_PICTURES} different images to calibrate on and check "
-            f"with, but got {len(pictures)}. A hundred or more, with objects in them, are best."
+            f"with, but got {len(pictures)}. A hundred or more, with objects in them, are best. "
+            "Without --int8 you get FP16, which needs none."
         )
     dla = model.build.dla_core is not None
     placer = Placer(FloatNetwork.read(model.proto), fallback_nodes(model) if dla else None)
