@@ -104,6 +104,12 @@ def test_segments_each_play_and_together_hold_every_frame(tmp_path):
     assert [len(times_in(path)) for path in sorted(tmp_path.iterdir())] == [20, 20, 10]
 
 
+def test_a_segmented_output_goes_by_a_pattern_that_finds_its_files(tmp_path):
+    save(tmp_path / "a.mp4", map(result, range(30)), segments := Segments(2, None))
+    name = Saver("camera", {None: tmp_path / "a.mp4"}, segments).name
+    assert [path.match(name) for path in tmp_path.iterdir()] == [True, True]
+
+
 def test_the_cap_always_holds_and_deletes_only_the_oldest_segments(tmp_path):
     strangers = [tmp_path / name for name in ("a.mp4", "a-holiday.mp4", "b-20200101T000000Z.mp4")]
     spared, old = tmp_path / "a-20190101T000000Z.mp4", tmp_path / "a-20200101T000000Z.mp4"

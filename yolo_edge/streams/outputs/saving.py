@@ -108,7 +108,8 @@ class Saver(Sink):
 
     def __init__(self, source: str, targets: Targets, segments: Segments | None) -> None:
         places = list(dict.fromkeys(targets.values()))
-        self.name = str(places[0] if len(places) == 1 else places[0].parent)
+        first = places[0].with_stem(f"{places[0].stem}-*") if segments else places[0]
+        self.name = str(first if len(places) == 1 else first.parent)
         self.source = source
         self._targets = targets
         self._segments = segments
