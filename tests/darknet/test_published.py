@@ -6,13 +6,17 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from tests.networks import random_model
 from tests.support import data
 from yolo_edge import Detector, YoloEdgeError
+from yolo_edge.checkpoint import Checkpoint
+from yolo_edge.cli.main import main
 from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.model import load_darknet
 from yolo_edge.darknet.published import COCO_NAMES, PUBLISHED, fetch
+from yolo_edge.demo import scenes
 from yolo_edge.names import read_names
 from yolo_edge.train.transfer import read_source
 
@@ -61,6 +65,18 @@ def test_a_model_is_downloaded_once_and_again_if_damaged(mirror, cache, name):
     assert fetch(name).read_bytes() == data(f"models/{name}.weights").read_bytes()
 
 
+def test_training_starts_from_a_model_by_name(mirror, tmp_path):
+    for file in ("yolo-fastest-1.1.cfg", "yolo-fastest-1.1.weights"):
+        (mirror / file).symlink_to(data(f"models/{file}"))
+    scenes.write_set(tmp_path / "shapes", 10)
+    result = CliRunner().invoke(
+        main, "train --data shapes --weights yolo-fastest-1.1 --size 64 --epochs 1"
+    )
+    assert result.exit_code == 0, result.output
+    trained = Checkpoint.load(tmp_path / "runs/train/best.safetensors").model
+    assert len(trained.graph.layers) == len(load_darknet(fetch("yolo-fastest-1.1")).graph.layers)
+
+
 def test_with_no_model_at_all_the_default_is_fetched(mirror, monkeypatch):
     publish_random_weights("yolov4-tiny", mirror, monkeypatch)
     with Detector(backend="cpu") as detector:
@@ -68,7 +84,7 @@ def test_with_no_model_at_all_the_default_is_fetched(mirror, monkeypatch):
     assert len(found) and detector.names == COCO_NAMES
 
 
-@pytest.mark.parametrize(("served", "cause"), [(b"<html>", "checksum"), (None, "HTTPError")])
+@pytest.mark.parametrize(("served", "cause"), [(b"<html>", "checksum"), (None, "answered 404")])
 def test_a_failed_download_says_what_to_put_where(mirror, cache, served, cause):
     if served:
         (mirror / "yolov3.weights").write_bytes(served)

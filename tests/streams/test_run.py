@@ -154,8 +154,9 @@ def test_with_no_output_and_no_display_results_are_printed_beside_a_status_line(
         ("--source a.mp4 --show", "no display"),
         ("--source a.mp4 --mqtt mqtt://me:hunter2@127.0.0.1/a/#", "no # or +"),
         ("--source a.mp4 --mqtt mqtt://me:hunter2@127..1", "no valid host"),
+        ("--source a.mp4 --mqtt me:hunter2@127.0.0.1:1", "Start it with, say, mqtt://"),
         ("rtsp://me:hunter2@127.0.0.1/", "its own --source"),
-        ("", "Name a source"),
+        ("", "--source video.mp4. model.onnx is taken as the model."),
     ],
 )
 def test_a_failed_start_says_why_and_changes_no_file(

@@ -50,7 +50,18 @@ class _ToStderr(logging.Handler):
 _HANDLER = _ToStderr()
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+_FIRST_STEPS = """\b
+From labels to a camera, each step taking the newest result under ./runs:
+  yolo-edge train --data my-set --minutes 10
+  yolo-edge export --int8
+  yolo-edge run --camera 0"""
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_FIRST_STEPS,
+)
 @click.version_option(package_name="yolo-edge")
 def main() -> None:
     """YOLO detectors from labelled images to live cameras on NVIDIA Jetson."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,12 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 EXISTING_PATH = click.Path(exists=True, path_type=Path)
 OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+MODEL_HELP = (
+    "MODEL is a training or export folder, a checkpoint, Darknet's .weights, another YOLO's .onnx "
+    "file, or a published model's name such as yolov4-tiny."
+)
+ANY_MODEL_HELP = f"{MODEL_HELP} Left out, it is the newest under ./runs, else yolov4-tiny."
 
 
 def parse_size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -58,7 +65,7 @@ def model_options(command: Command) -> Command:
 def model_file_options(command: Command) -> Command:
     """The fields of `Overrides`."""
     return together(
-        click.option("--cfg", type=EXISTING_FILE, help="The cfg, if not beside the weights."),
+        click.option("--cfg", type=EXISTING_FILE, help="Darknet's cfg, if not beside the weights."),
         click.option("--names", type=EXISTING_FILE, help="Class names, one a line."),
         click.option(
             "--resize",
@@ -76,22 +83,15 @@ def model_file_options(command: Command) -> Command:
 
 def detection_options(conf: float = 0.25) -> Callable[[Command], Command]:
     """--conf, --iou, --max-det and --backend: the like-named arguments of `Detector`."""
-    share = click.FloatRange(0, 1)
+    share, option = click.FloatRange(0, 1), partial(click.option, show_default=True)
     return together(
-        click.option(
-            "--conf", type=share, default=conf, show_default=True, help="Keep scores over this."
-        ),
-        click.option(
-            "--iou", type=share, default=0.45, show_default=True, help="The overlap limit of NMS."
-        ),
-        click.option(
-            "--max-det", type=int, default=300, show_default=True, help="Most boxes a frame."
-        ),
-        click.option(
+        option("--conf", metavar="SCORE", type=share, default=conf, help="Keep scores over this."),
+        option("--iou", metavar="IOU", type=share, default=0.45, help="The overlap limit of NMS."),
+        option("--max-det", metavar="N", type=int, default=300, help="Most boxes a frame."),
+        option(
             "--backend",
             type=click.Choice(["auto", "tensorrt", "torch", "cpu"]),
             default="auto",
-            show_default=True,
             help="auto is TensorRT where there is a GPU, else the CPU.",
         ),
     )

@@ -28,7 +28,9 @@ arch_option = click.option(
     metavar="NAME|CFG",
     help="edge, yolov3, yolov3-spp, yolov3-tiny, yolov4-tiny or a cfg file.  [default: edge]",
 )
-seed_option = click.option("--seed", type=click.IntRange(0, 2**32), help="[default: 0]")
+seed_option = click.option(
+    "--seed", metavar="N", type=click.IntRange(0, 2**32), help="[default: 0]"
+)
 
 
 def recipe_options(command: Command) -> Command:
@@ -39,7 +41,7 @@ def recipe_options(command: Command) -> Command:
         click.option(
             "--recipe",
             type=click.Choice(["modern", "classic", "multi-anchor"]),
-            help="[default: modern]",
+            help="The other two are the published YOLOv3 recipes.  [default: modern]",
         ),
         click.option(
             "--anchors",
@@ -53,6 +55,7 @@ def recipe_options(command: Command) -> Command:
         ),
         click.option(
             "--negative-iou",
+            metavar="IOU",
             type=click.FloatRange(0, 1),
             help="multi-anchor: anchors under this IoU are negatives.  [default: 0.3]",
         ),
@@ -67,12 +70,23 @@ def recipe_options(command: Command) -> Command:
 
 def run_options(command: Command) -> Command:
     return together(
-        click.option("--minutes", type=POSITIVE, help="Fit the whole schedule into this time."),
-        click.option("--batch", type=click.IntRange(min=2), help="Images a step, in each process."),
-        click.option("--lr", "learning_rate", type=POSITIVE, help="The highest learning rate."),
+        click.option(
+            "--minutes", metavar="M", type=POSITIVE, help="Fit the whole schedule into this time."
+        ),
+        click.option(
+            "--batch",
+            metavar="N",
+            type=click.IntRange(min=2),
+            help="Images a step, in each process.",
+        ),
+        click.option(
+            "--lr", "learning_rate", metavar="F", type=POSITIVE, help="The highest learning rate."
+        ),
         seed_option,
         click.option("--resume", is_flag=True, help="Continue the run in -o, or the newest."),
-        click.option("-o", "--output", type=OUTPUT_FOLDER, help="[default: a new one in ./runs]"),
+        click.option(
+            "-o", "--output", type=OUTPUT_FOLDER, help="[default: a new folder under ./runs]"
+        ),
     )(command)
 
 

@@ -93,4 +93,6 @@ def find_cfg(weights: Path) -> Path:
     for stem in (weights.stem, re.sub(r"_(best|last|final|ema|\d+)$", "", weights.stem)):
         if (cfg := weights.with_name(f"{stem}.cfg")).is_file():
             return cfg
-    raise YoloEdgeError(f"There is no {weights.stem}.cfg beside {weights}. Name it with --cfg.")
+    raise YoloEdgeError(
+        f"There is no {cfg.name} beside {weights}. Pass the cfg that it was trained with as --cfg."
+    )

@@ -121,12 +121,19 @@ def _fetch_file(address: str, file: str, sha256: str) -> Path:
     try:
         pooch.retrieve(url, sha256, file, path.parent, progressbar=sys.stderr.isatty())
     except (OSError, ValueError) as error:
-        cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
+        cause = _cause(error)
         raise YoloEdgeError(
             f"Could not download {file} from {source} ({cause}). Fetch {address}/{file} on "
             f"another machine, and put it at {path}."
         ) from None
     return path
+
+
+def _cause(error: Exception) -> str:
+    """Not the error's own text, which holds the address."""
+    if (answer := getattr(error, "response", None)) is not None:
+        return f"the server answered {answer.status_code}"
+    return "its checksum is wrong" if "hash" in str(error) else type(error).__name__
 
 
 def _sha256(path: Path) -> str:

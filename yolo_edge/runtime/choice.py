@@ -53,7 +53,9 @@ def _explain_missing_gpu(requested: str, fault: str) -> None:
             + _WAY_OUT
         )
     if requested != "auto":
-        raise YoloEdgeError(f"--backend {requested} needs an NVIDIA GPU, but {fault}. {_WAY_OUT}")
+        raise YoloEdgeError(
+            f"--backend {requested} needs an NVIDIA GPU, but {fault}. Pass --backend cpu instead."
+        )
     # Only a warning, because a container also sees the cards that it was not given.
     if not gpu_is_hidden() and has_nvidia_card():
         log.warning(

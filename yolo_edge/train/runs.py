@@ -115,7 +115,7 @@ def _run(
             ) from error
         if hardware.leads:
             _write_for_darknet(folder)
-            log.info("The best model scores %.1f: %s", 100 * state.best, folder / BEST_FILE)
+            log.info("The best model has %.1f AP: %s", 100 * state.best, folder / BEST_FILE)
     return folder
 
 

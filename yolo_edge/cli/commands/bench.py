@@ -6,13 +6,26 @@ from typing import Any
 
 import click
 
-from yolo_edge.cli.options import EXISTING_PATH, detection_options, model_file_options, parse_size
+from yolo_edge.cli.options import (
+    ANY_MODEL_HELP,
+    EXISTING_PATH,
+    detection_options,
+    model_file_options,
+    parse_size,
+)
 from yolo_edge.cli.training import POSITIVE
 
 log = logging.getLogger(__name__)
 
+_HELP = f"""Measure latency, throughput, memory and, on a Jetson, power.
 
-@click.command("bench")
+{ANY_MODEL_HELP}
+
+Several models are compared in one table and a plot. The exit status is 1 if any failed.
+"""
+
+
+@click.command("bench", help=_HELP)
 @click.argument("models", metavar="[MODEL]...", nargs=-1, type=click.Path(path_type=Path))
 @model_file_options
 @click.option(
@@ -31,13 +44,19 @@ log = logging.getLogger(__name__)
 )
 @click.option(
     "--streams",
+    metavar="N",
     type=click.IntRange(1, 256),
     default=4,
     show_default=True,
     help="Measure throughput for 1, 2, 4 and so on, up to this many.",
 )
 @click.option(
-    "--seconds", type=POSITIVE, default=3.0, show_default=True, help="For each measurement."
+    "--seconds",
+    metavar="S",
+    type=POSITIVE,
+    default=3.0,
+    show_default=True,
+    help="For each measurement.",
 )
 @detection_options()
 @click.option(
@@ -50,10 +69,6 @@ log = logging.getLogger(__name__)
 def command(
     models: tuple[Path, ...], plot_file: Path | None, as_json: bool, **options: Any
 ) -> None:
-    """Measure latency, throughput, memory and, on a Jetson, power.
-
-    Several models are compared in one table and a plot. The exit status is 1 if any failed.
-    """
     if plot_file and plot_file.suffix.lower() != ".png":
         raise click.BadParameter("expected a .png file.", param_hint="--plot")
     if plot_file and plot_file.exists():

@@ -28,7 +28,7 @@ def command() -> None:
 @command.command()
 @_path_argument
 def check(path: Path) -> None:
-    """Count images and boxes, and list every bad label and damaged image.
+    """Count images and boxes, and list every bad label and image.
 
     The exit status is 1 if the set has errors that stop `train` and `eval`.
     """
@@ -46,13 +46,18 @@ def check(path: Path) -> None:
 @command.command()
 @_path_argument
 @arch_option
-@click.option("--weights", type=EXISTING_PATH, help="Compare with this model's anchors.")
+@click.option(
+    "--weights",
+    type=click.Path(path_type=Path),
+    metavar="MODEL",
+    help="Compare with this model's anchors.",
+)
 @size_option
 @click.option(
-    "--count", type=click.IntRange(1, 99), help="Clusters.  [default: as many as the model has]"
+    "--count", metavar="N", type=click.IntRange(1, 99), help="Clusters.  [default: as the model]"
 )
 def anchors(path: Path, count: int | None, **options: Any) -> None:
-    """Cluster box sizes, and say whether that beats the model's anchors."""
+    """Say whether clustered box sizes beat the model's anchors."""
     from yolo_edge.darknet.cfg import parse_cfg
     from yolo_edge.datasets import load_dataset
     from yolo_edge.train.anchors import comparison
@@ -69,7 +74,9 @@ def anchors(path: Path, count: int | None, **options: Any) -> None:
 @_path_argument
 @recipe_options
 @seed_option
-@click.option("--count", type=click.IntRange(1, 100), default=9, show_default=True, help="Images.")
+@click.option(
+    "--count", metavar="N", type=click.IntRange(1, 100), default=9, help="Images.  [default: 9]"
+)
 @click.option(
     "-o",
     "--output",
@@ -77,10 +84,10 @@ def anchors(path: Path, count: int | None, **options: Any) -> None:
     help="A .jpg or .png file.  [default: samples.jpg in a new folder in ./runs]",
 )
 def show(path: Path, count: int, output: Path | None, **options: Any) -> None:
-    """Draw augmented samples with their true boxes and positive anchors.
+    """Draw augmented samples as training sees them.
 
     True boxes have their class's colour, and ignored ones are grey. Positive anchors are white,
-    with a dot at the middle of their cell.
+    with a dot of their box's colour at the middle of their cell.
     """
     if output and output.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise click.BadParameter("expected a .jpg or .png file.", param_hint="-o")

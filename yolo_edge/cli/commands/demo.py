@@ -21,8 +21,10 @@ With your own images (Pascal VOC, COCO or YOLO labels) and your own camera:
 
 
 @click.command("demo")
-@click.option("--minutes", type=POSITIVE, default=1.0, show_default=True, help="Time to train.")
-@click.option("-o", "--output", type=OUTPUT_FOLDER, help="[default: a new one in ./runs]")
+@click.option(
+    "--minutes", metavar="M", type=POSITIVE, default=1.0, show_default=True, help="Time to train."
+)
+@click.option("-o", "--output", type=OUTPUT_FOLDER, help="[default: a new folder under ./runs]")
 def command(minutes: float, output: Path | None) -> None:
     """Train, export and run on drawn shapes. Needs no GPU, camera or network."""
     require_training_extra()

@@ -9,7 +9,7 @@ import click
 )
 @click.pass_context
 def command(context: click.Context, /, to_json: bool) -> None:
-    """Check this machine's install, GPU and cameras, and say how to fix each problem.
+    """Check the install, GPU and cameras, and name each fix.
 
     A test frame goes through each backend, which on a GPU builds a small engine. Nothing is
     downloaded. The exit status is 1 if there is a problem.

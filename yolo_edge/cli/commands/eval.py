@@ -8,19 +8,20 @@ from typing import Any
 
 import click
 
-from yolo_edge.cli.options import EXISTING_PATH, detection_options, model_options
+from yolo_edge.cli.options import ANY_MODEL_HELP, EXISTING_PATH, detection_options, model_options
 
 log = logging.getLogger(__name__)
 
 
-@click.command("eval")
+@click.command("eval", help=f"Score a model on labelled images.\n\n{ANY_MODEL_HELP}")
 @model_options
 @click.option("--data", type=EXISTING_PATH, required=True, help="A VOC, COCO or YOLO data set.")
-@click.option("--split", help="train, val, test or all.  [default: val, else test, else all]")
+@click.option(
+    "--split", metavar="NAME", help="train, val, test or all.  [default: val, else test, else all]"
+)
 @detection_options(conf=0.001)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures from 0 to 1.")
 def command(data: Path, split: str | None, as_json: bool, **detector_options: Any) -> None:
-    """Score a model on labelled images."""
     from tqdm import tqdm
 
     from yolo_edge.datasets import load_dataset, usable

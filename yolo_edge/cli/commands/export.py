@@ -5,10 +5,21 @@ from typing import Any
 
 import click
 
-from yolo_edge.cli.options import EXISTING_PATH, OUTPUT_FOLDER, classes_option, model_options
+from yolo_edge.cli.options import (
+    EXISTING_PATH,
+    MODEL_HELP,
+    OUTPUT_FOLDER,
+    classes_option,
+    model_options,
+)
+
+_HELP = f"""Write model.onnx and its report, and build the TensorRT engine.
+
+{MODEL_HELP} Left out, it is the newest checkpoint under ./runs. The export's folder is printed.
+"""
 
 
-@click.command("export")
+@click.command("export", help=_HELP)
 @model_options
 @click.option("--fp16", is_flag=True, help="Half precision, checked for overflow.  [default]")
 @click.option("--int8", is_flag=True, help="INT8, calibrated and checked for accuracy.")
@@ -16,8 +27,8 @@ from yolo_edge.cli.options import EXISTING_PATH, OUTPUT_FOLDER, classes_option, 
 @click.option(
     "--calib",
     metavar="SOURCE",
-    help="Images to calibrate and check on: a folder, a list file, a video, a data set or "
-    "camera:0.  [default: the training images]",
+    help="Images to calibrate and check on: a folder, a list file, a video, a data set, "
+    "camera:0 or a stream's URL.  [default: the training images]",
 )
 @click.option("--data", type=EXISTING_PATH, help="A labelled set on which to measure INT8's AP.")
 @click.option(
@@ -33,19 +44,13 @@ from yolo_edge.cli.options import EXISTING_PATH, OUTPUT_FOLDER, classes_option, 
 )
 @classes_option
 @click.option(
-    "--batch", type=click.IntRange(min=1), metavar="N", help="Serve 1 to N frames.  [default: 1]"
+    "--batch", type=click.IntRange(min=1), metavar="N", help="Most frames at once.  [default: 1]"
 )
 @click.option(
     "--dla", "dla_core", type=click.IntRange(0, 1), metavar="CORE", help="Run on this DLA core."
 )
 @click.option("-o", "--output", type=OUTPUT_FOLDER, help="[default: a new folder under ./runs]")
 def command(model: Path | None, **options: Any) -> None:
-    """Write model.onnx and its report, and build the TensorRT engine.
-
-    MODEL is a .weights file, a checkpoint, a training folder, another YOLO's .onnx file or an
-    earlier export. Left out, it is the newest checkpoint under ./runs. The export's folder is
-    printed.
-    """
     from yolo_edge.exporting import ExportOptions, export_model
     from yolo_edge.models import Overrides
 

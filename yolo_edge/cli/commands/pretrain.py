@@ -17,13 +17,16 @@ from yolo_edge.cli.training import run_options, start_or_resume
     help="A classifier, or a detector whose backbone to train.  [default: darknet53]",
 )
 @size_option
-@click.option("--epochs", type=click.IntRange(min=1), help="Of the first stage.  [default: 160]")
+@click.option(
+    "--epochs", metavar="N", type=click.IntRange(min=1), help="Of the first stage.  [default: 160]"
+)
 @click.option(
     "--fine-epochs",
+    metavar="N",
     type=click.IntRange(min=0),
     help="Of the second stage, at twice the size.  [default: 10]",
 )
 @run_options
 def command(output: Path | None, resume: bool, **options: Any) -> None:
-    """Train a backbone as a classifier, to start `train --weights` from."""
+    """Train a backbone as a classifier, for `train --weights`."""
     start_or_resume("pretrain", options, output, resume=resume)

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from yolo_edge.cli.options import EXISTING_FILE, classes_option, detection_options, model_options
+from yolo_edge.cli.options import (
+    ANY_MODEL_HELP,
+    EXISTING_FILE,
+    classes_option,
+    detection_options,
+    model_options,
+)
 
 if TYPE_CHECKING:
     from yolo_edge.streams.config import RunConfig
@@ -18,9 +24,15 @@ if TYPE_CHECKING:
 _MAX_DEFAULT_BATCH = 8
 _OUTPUT = click.Path(path_type=Path, readable=False)
 _PER_SOURCE = {"camera_size": "size", "fps": "fps", "transport": "transport", "decoder": "decoder"}
+_HELP = f"""Detect objects on cameras, streams, videos and images.
+
+{ANY_MODEL_HELP}
+
+With no output named, it opens a window, or without a display prints JSON Lines.
+"""
 
 
-@click.command(context_settings={"allow_extra_args": True})
+@click.command(help=_HELP, context_settings={"allow_extra_args": True})
 @model_options
 @click.option("--camera", multiple=True, metavar="N", help="A USB or CSI camera. May be repeated.")
 @click.option(
@@ -39,7 +51,9 @@ _PER_SOURCE = {"camera_size": "size", "fps": "fps", "transport": "transport", "d
 @click.option("--max-disk", metavar="SIZE", help="Delete the oldest segments beyond, say, 20GB.")
 @click.option("--show/--no-show", default=None, help="A window.  [default: if no other output]")
 @click.option("--serve", metavar="[HOST:]PORT", help="Serve a live page, /healthz and /metrics.")
-@click.option("--mqtt", metavar="URL", help="Publish to mqtt[s]://[USER:PASSWORD@]HOST[/TOPIC].")
+@click.option(
+    "--mqtt", metavar="URL", help="Publish to mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/TOPIC]."
+)
 @click.option(
     "--frames", type=click.IntRange(1), metavar="N", help="End each source after N frames."
 )
@@ -64,7 +78,6 @@ _PER_SOURCE = {"camera_size": "size", "fps": "fps", "transport": "transport", "d
 )
 @click.pass_context
 def command(context: click.Context, /, **options: Any) -> None:
-    """Detect objects on cameras, streams, videos and images."""
     # click's own complaint would repeat the argument, and a URL's password with it.
     if context.args or ":/" in str(options["model"]):
         raise click.UsageError("Give each source with its own --source, and put a glob in quotes.")
@@ -128,6 +141,7 @@ def _configure(context: click.Context) -> "RunConfig":
         typed["size"] = "{}x{}".format(*typed["size"])
     for_all = {field: typed.pop(name) for name, field in _PER_SOURCE.items() if name in typed}
     if not (sources := tuple(map(Source, locations)) or config.sources):
-        raise click.UsageError("Name a source, such as --camera 0 or --source video.mp4.")
+        hint = f" {typed['model']} is taken as the model." if "model" in typed else ""
+        raise click.UsageError(f"Name a source, such as --camera 0 or --source video.mp4.{hint}")
     sources = tuple(structs.replace(source, **for_all) for source in sources)
     return structs.replace(config, sources=sources, **typed)

@@ -10,15 +10,20 @@ from yolo_edge.cli.training import recipe_options, run_options, start_or_resume
 
 
 @click.command("train")
-@click.option("--data", type=EXISTING_PATH, help="A VOC, COCO or YOLO data set.")
+@click.option(
+    "--data", type=EXISTING_PATH, help="A VOC, COCO or YOLO set. Required, except to resume."
+)
 @recipe_options
 @click.option(
     "--weights",
-    type=EXISTING_PATH,
-    help="Start from a checkpoint, a run's folder, or Darknet weights, whole or backbone only.",
+    type=click.Path(path_type=Path),
+    metavar="MODEL",
+    help="Start from a checkpoint, a run's folder, Darknet weights (whole or backbone only), "
+    "or a published model such as yolov4-tiny.",
 )
 @click.option(
     "--epochs",
+    metavar="N",
     type=click.IntRange(min=1),
     help="Passes over the images.  [default: 100, or more for a small set]",
 )

@@ -55,6 +55,8 @@ def fill_pipeline(pipeline: str) -> str:
 def fill_url(url: str) -> str:
     """Replaces each ${NAME} from the environment, and escapes a password typed as it is."""
     filled = _VARIABLE.sub(_url_part, url)
+    if "://" not in filled:
+        raise YoloEdgeError(f"{redact(url)} is not a URL. Start it with, say, mqtt:// or rtsp://.")
     filled = re.sub(
         r"(?<=://)[^/]*(?=@)", lambda login: quote(login[0], safe="%:"), filled, count=1
     )
