@@ -60,6 +60,12 @@ def test_every_orientation_comes_upright(tmp_path, kind, orientation):
     assert ImageOps.exif_transpose(Image.open(io.BytesIO(content))).size == SCENE.size
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_exif_that_is_cut_short_is_ignored(tmp_path, kind):
+    content = saved(SCENE, kind, exif=b"Exif\0\0MM\0*\0")
+    assert close(read_image(file(tmp_path, content)), SCENE)
+
+
 @pytest.mark.parametrize(
     "content",
     [

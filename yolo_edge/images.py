@@ -5,6 +5,7 @@ So they agree on which way up an image is.
 
 import logging
 import re
+import struct
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -167,8 +168,8 @@ def _picture(path: Path, image: Image.Image) -> Picture:
     try:
         # The base class's method, because a PNG's own would decode every pixel.
         exif = Image.Image.getexif(image)
-    except (SyntaxError, ValueError):  # Viewers show an image with broken EXIF as it is stored.
-        exif = Image.Exif()
+    except (SyntaxError, ValueError, struct.error):
+        exif = Image.Exif()  # Viewers show an image with broken EXIF as it is stored.
     width, height = image.size
     if image.format == "TIFF":  # Pillow has already turned this one's size.
         width, height = exif[_TAGS.ImageWidth], exif[_TAGS.ImageLength]
