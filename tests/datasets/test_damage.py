@@ -4,7 +4,7 @@ from click.testing import CliRunner
 from tests.datasets import sets
 from tests.pictures import HEIC
 from yolo_edge.cli.main import main
-from yolo_edge.datasets import load_dataset, read_dataset, usable
+from yolo_edge.datasets import load_dataset, read_dataset, usable, usable_samples
 from yolo_edge.errors import YoloEdgeError
 
 LAYOUTS = pytest.mark.parametrize("layout", [sets.voc, sets.yolo, sets.coco])
@@ -33,7 +33,8 @@ def test_damage_moves_no_image_between_train_and_val(tmp_path, caplog):
     for sample in val[:3]:
         cut(sample.image)
     assert usable(dataset, "train", "val").splits == {"train": train, "val": val[3:]}
-    assert usable(dataset, "valid").split("valid") == val[3:]
+    assert usable_samples(dataset, "valid") == val[3:]
+    assert usable_samples(dataset, "train") == train
     assert "3 skipped: the image is damaged" in caplog.text
 
 

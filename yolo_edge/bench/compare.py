@@ -19,7 +19,7 @@ from yolo_edge.bench.meter import Meter
 from yolo_edge.bench.report import FrameSet, Report, Result, Settings, Throughput
 from yolo_edge.bench.tasks import Job, measure, prepare, score_on
 from yolo_edge.bench.timing import Timing
-from yolo_edge.datasets import Dataset, load_dataset, usable
+from yolo_edge.datasets import Dataset, load_dataset, usable_samples
 from yolo_edge.detections import Thresholds
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.limits import MAX_INPUT_SIDE, require_within
@@ -87,8 +87,8 @@ def _idle_watts(root: Path) -> float | None:
 def _save_frames(path: Path, plan: Plan, dataset: Dataset | None) -> FrameSet:
     source: Path | list[Path] | None = plan.source
     if dataset:
-        split = dataset.scoring_split()
-        samples = usable(dataset, split).split(split)  # This also reports damaged images.
+        # This also reports damaged images.
+        samples = usable_samples(dataset, dataset.scoring_split())
         source = source or [sample.image for sample in samples]
     frames = load_frames(source, plan.frame_size)
     np.save(path, frames)

@@ -161,16 +161,8 @@ def _overlapped_fps(detector: Detector, frames: Pixels, seconds: float) -> float
 
 def score_on(job: Job, dataset: "Dataset") -> Accuracy:
     """As `eval` scores by default."""
-    from tqdm import tqdm
-
-    from yolo_edge.datasets import usable
-    from yolo_edge.evaluation import score
-    from yolo_edge.images import read_image
+    from yolo_edge.evaluation.splits import score_split
 
     with job.open(conf=_SCORING_CONF) as detector:
-        split = dataset.scoring_split(detector.description.trained_on)
-        samples = usable(dataset, split).split(split)
-        progress = tqdm(samples, "Scoring", unit="image", disable=None, leave=False)
-        found = list(detector.detect_each(read_image(sample.image) for sample in progress))
-    scores = score(found, samples, detector.names, dataset.names)
+        split, scores = score_split(detector, dataset)
     return Accuracy(scores.ap, scores.ap50, scores.images, split)

@@ -67,7 +67,7 @@ def compare(reference: list[Detections], candidate: list[Detections]) -> Agreeme
     before, after, credits, differences = [], [], [], []
     for exact, noisy in zip(reference, candidate, strict=True):
         partner, overlap = _match(exact, noisy)
-        partner_score = np.append(exact.confidence, np.zeros(1))[partner]
+        partner_score = np.concatenate((exact.confidence, [0]), dtype=np.float64)[partner]
         credit = partner_score * _box_quality(overlap)
         before.append(partner_score)
         after.append(noisy.confidence)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from yolo_edge.datasets.dataset import Dataset
+from yolo_edge.datasets.dataset import Dataset, Sample
 from yolo_edge.datasets.problems import Problem, report
 from yolo_edge.errors import ImageError, YoloEdgeError
 from yolo_edge.images import check_image
@@ -53,6 +53,11 @@ def usable(dataset: Dataset, *splits: str) -> Dataset:
         if not part:
             raise YoloEdgeError(f"Every image in the split {name} of {dataset.path} is damaged.")
     return sound
+
+
+def usable_samples(dataset: Dataset, split: str) -> list[Sample]:
+    """One split of `usable`."""
+    return usable(dataset, split).splits[split]
 
 
 def _damage_among(images: list[Path]) -> dict[Path, Problem]:

@@ -45,7 +45,7 @@ class Ranking:
         if not self.hit.any():
             return 0.0, 0.0
         f1 = 2 * self.hit.cumsum() / (np.arange(1, len(self.hit) + 1) + objects)
-        below = np.append(self.confidence[1:], np.zeros(1))
+        below = np.concatenate((self.confidence[1:], [0]), dtype=np.float64)
         last = int(np.where(self.confidence > below, f1, 0).argmax())  # no cut between equals
         return float(f1[last]), float(self.confidence[last] + below[last]) / 2
 

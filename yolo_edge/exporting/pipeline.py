@@ -18,7 +18,7 @@ from yolo_edge.calibration.pictures import Picture, gather
 from yolo_edge.calibration.quantise import Int8Options, Quantised, quantise
 from yolo_edge.calibration.ranges import RangeMethod
 from yolo_edge.checkpoint import BEST_FILE
-from yolo_edge.datasets import Dataset, load_dataset, usable
+from yolo_edge.datasets import Dataset, load_dataset, usable_samples
 from yolo_edge.description import BuildOptions, Precision, decode
 from yolo_edge.errors import NoDlaError, YoloEdgeError
 from yolo_edge.export.classes import keep_classes
@@ -191,7 +191,7 @@ def _int8_options(options: ExportOptions, dataset: Dataset | None) -> Int8Option
     if dataset:
         # Without --calib the train split is calibrated on, so it must not be scored.
         split = dataset.scoring_split() if options.calib else "val"
-        labels = Labels(usable(dataset, split).split(split), dataset.names)
+        labels = Labels(usable_samples(dataset, split), dataset.names)
     return Int8Options(options.max_drop, labels, Methods(options.ranges or Methods.ranges))
 
 
