@@ -177,6 +177,8 @@ def test_a_batch_that_cannot_fit_in_memory_is_refused(train, tmp_path, monkeypat
     real = os.sysconf
     monkeypatch.setattr(os, "sysconf", lambda name: 10 if name == "SC_PHYS_PAGES" else real(name))
     assert "--batch 8 at this --size needs over" in invoke(*train, code=1).stderr
+    # A small set is repeated to fill its batch, so it takes no less.
+    assert "--batch 5000 at" in invoke(*train, "--batch", 5000, code=1).stderr
     assert not list(tmp_path.iterdir())
 
 

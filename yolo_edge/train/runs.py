@@ -90,8 +90,7 @@ def _run(
 ) -> Path:
     with ExitStack() as stack:
         task, start = stack.enter_context(_prepared(state.settings, last, hardware))
-        batch = min(state.settings.batch or 1, task.training_images)
-        hardware.require_room(start.model.graph, batch)
+        hardware.require_room(start.model.graph, state.settings.batch or 1)
         loop = Loop(task, start, state, hardware, started)
         folder = output or unused_run_folder(state.settings.command)
         if hardware.leads:
