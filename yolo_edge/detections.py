@@ -11,6 +11,8 @@ from yolo_edge.errors import YoloEdgeError
 
 # NMS sees at most this many (box, class) pairs a frame: those with the best scores.
 MAX_CANDIDATES = 8192
+# AP counts doubtful boxes too, so scoring keeps nearly all.
+SCORING_CONF = 0.001
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from yolo_edge.arrays import Pixels
 from yolo_edge.bench.machine import gpu_memory_mb, peak_memory_mb
 from yolo_edge.bench.report import Accuracy, Settings
 from yolo_edge.bench.timing import Timing, time_calls
+from yolo_edge.detections import SCORING_CONF
 from yolo_edge.detector import Detector
 from yolo_edge.jetson import find_board
 from yolo_edge.models import Overrides, load_model
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 # The most that `run` batches by default.
 _MOST_BATCH = 8
 _FRAMES_FOR_P99 = 100
-_SCORING_CONF = 0.001
 
 
 @dataclass(frozen=True)
@@ -163,6 +163,6 @@ def score_on(job: Job, dataset: "Dataset") -> Accuracy:
     """As `eval` scores by default."""
     from yolo_edge.evaluation.splits import score_split
 
-    with job.open(conf=_SCORING_CONF) as detector:
+    with job.open(conf=SCORING_CONF) as detector:
         split, scores = score_split(detector, dataset)
     return Accuracy(scores.ap, scores.ap50, scores.images, split)

@@ -16,11 +16,9 @@ from yolo_edge.calibration.inference import detect
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.datasets import Sample
 from yolo_edge.description import Description
-from yolo_edge.detections import Detections
+from yolo_edge.detections import SCORING_CONF, Detections
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.evaluation import score
-
-_AP_CONF = 0.001
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Judge:
         return Verdict(100 * (1 - ap / self.reference_ap), ap, agreement, found)
 
     def _detect(self, proto: onnx.ModelProto) -> list[Detections]:
-        conf = _AP_CONF if self._labels else LEAST_SCORE
+        conf = SCORING_CONF if self._labels else LEAST_SCORE
         return detect(proto, self.description, self.pictures, conf)
 
     def _ap(self, found: list[Detections]) -> float | None:

@@ -15,7 +15,7 @@ from yolo_edge.boxes import Placement
 from yolo_edge.datasets import Dataset, Sample
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.description import Description
-from yolo_edge.detections import Detections, Thresholds
+from yolo_edge.detections import SCORING_CONF, Detections, Thresholds
 from yolo_edge.evaluation import score
 from yolo_edge.frames import Frame
 from yolo_edge.runtime.postprocess import postprocess
@@ -122,6 +122,6 @@ class DetectionTask:
         outputs = network(self._hardware.upload(torch.from_numpy(inputs)))
         heads = [output.contiguous().cpu().numpy() for output in outputs]
         return [
-            postprocess([head[row] for head in heads], description, Thresholds(0.001), place)
+            postprocess([head[row] for head in heads], description, Thresholds(SCORING_CONF), place)
             for row, place in enumerate(places)
         ]

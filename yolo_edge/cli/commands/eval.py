@@ -22,24 +22,14 @@ log = logging.getLogger(__name__)
 @detection_options(conf=0.001)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with figures from 0 to 1.")
 def command(data: Path, split: str | None, as_json: bool, **detector_options: Any) -> None:
-    from tqdm import tqdm
-
-    from yolo_edge.datasets import load_dataset, usable
-    from yolo_edge.datasets.classes import match_classes
+    from yolo_edge.datasets import load_dataset
     from yolo_edge.detector import Detector
-    from yolo_edge.evaluation import score
+    from yolo_edge.evaluation.splits import score_split
     from yolo_edge.evaluation.table import table
-    from yolo_edge.images import read_image
 
     dataset = load_dataset(data)
     with Detector(**detector_options) as detector:
-        match_classes(detector.names, dataset.names)  # It may refuse, so before the long part.
-        split = split or dataset.scoring_split(detector.description.trained_on)
-        samples = usable(dataset, split).split(split)
-        log.info("Scoring %d images (split %s) on %s.", len(samples), split, detector.backend)
-        progress = tqdm(samples, unit="image", disable=None, leave=False)
-        found = list(detector.detect_each(read_image(sample.image) for sample in progress))
-        scores = score(found, samples, detector.names, dataset.names)
+        split, scores = score_split(detector, dataset, split)
         backend = detector.backend
     if unknown := scores.unknown_to_model:
         log.warning("Not scored, because the model lacks these classes: %s.", ", ".join(unknown))
