@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from yolo_edge.detector import Detector
     from yolo_edge.errors import YoloEdgeError
     from yolo_edge.runtime.sources import Source
-    from yolo_edge.streams.feed import Result
+    from yolo_edge.streams.result import Result
     from yolo_edge.streams.scheduler import Streams
 
 __all__ = ["Detections", "Detector", "Result", "Source", "Streams", "YoloEdgeError"]
@@ -16,7 +16,7 @@ __all__ = ["Detections", "Detector", "Result", "Source", "Streams", "YoloEdgeErr
 _HOMES = {
     "Detections": "detections",
     "Detector": "detector",
-    "Result": "streams.feed",
+    "Result": "streams.result",
     "Source": "runtime.sources",
     "Streams": "streams.scheduler",
     "YoloEdgeError": "errors",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import cv2
 
-from yolo_edge.arrays import Pixels
+from yolo_edge.arrays import Floats, Pixels
 from yolo_edge.detections import Detections
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -19,13 +19,18 @@ def class_color(class_id: int) -> tuple[int, int, int]:
     return round(blue), round(green), round(red)
 
 
-def draw_detections(image_bgr: Pixels, detections: Detections, names: Sequence[str]) -> None:
-    """Draws in place. Labels stay inside the image and over the boxes, the best score on top."""
+def draw_detections(
+    image_bgr: Pixels, detections: Detections, names: Sequence[str], gain: float | Floats = 1
+) -> None:
+    """Draws in place, on a picture that is `gain` times the size of the detections' frame.
+
+    Labels stay inside the image and over the boxes, the best score on top.
+    """
     height, width = image_bgr.shape[:2]
     unit = max(1.0, max(width, height) / 900)
     line, stroke, margin, font_scale = round(2 * unit), round(unit), round(3 * unit), 0.45 * unit
     worst_first = detections[::-1]
-    boxes = worst_first.xyxy.round().astype(int).tolist()
+    boxes = (worst_first.xyxy * gain).round().astype(int).tolist()
     class_ids = worst_first.class_id.tolist()
 
     for (x1, y1, x2, y2), class_id in zip(boxes, class_ids, strict=True):

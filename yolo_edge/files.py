@@ -3,10 +3,10 @@
 import logging
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO, TextIOWrapper
-from itertools import count
+from itertools import chain, count, filterfalse
 from pathlib import Path
 from uuid import uuid4
 
@@ -39,10 +39,14 @@ def cache_folder(kind: str) -> Path:
     return folder
 
 
+def unused_name(name: str, is_taken: Callable[[str], bool]) -> str:
+    """NAME, or NAME-2 and so on where that is taken."""
+    return next(filterfalse(is_taken, chain([name], (f"{name}-{number}" for number in count(2)))))
+
+
 def unused_run_folder(name: str) -> Path:
-    """runs/NAME, or runs/NAME-2 and so on where that is taken. The folder is not made."""
-    folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(folder for folder in folders if not folder.exists())
+    """Under ./runs. The folder is not made."""
+    return RUNS / unused_name(name, lambda name: (RUNS / name).exists())
 
 
 def impostor_hint(start: bytes) -> str:

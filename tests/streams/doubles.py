@@ -8,7 +8,7 @@ import numpy as np
 from yolo_edge.detections import Detections
 from yolo_edge.errors import GpuError
 from yolo_edge.frames import Frame
-from yolo_edge.streams.feed import Result
+from yolo_edge.streams.result import Result
 
 ONE_BOX = Detections(np.float32([[40, 60, 200, 180]]), np.float32([0.9]), np.int32([0]))
 

@@ -56,8 +56,6 @@ def _annotated(picture: Picture, found: Detections, names: tuple[str, ...]) -> s
     width, height = picture.place.source_width, picture.place.source_height
     gain = _LONG_SIDE / max(width, height)
     image = Frame((picture.content,)).to_bgr((int(width * gain) + 1, int(height * gain) + 1))
-    clear = found[found.confidence > CLEAR_SCORE]
-    shown = Detections(clear.xyxy * np.float32(gain), clear.confidence, clear.class_id)
-    draw_detections(image, shown, names)
+    draw_detections(image, found[found.confidence > CLEAR_SCORE], names, gain)
     _, jpeg = cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, 85))
     return base64.b64encode(jpeg.tobytes()).decode()

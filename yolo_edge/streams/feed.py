@@ -1,26 +1,21 @@
 """One source's capture thread: it reconnects, keeps the frames that wait, and counts."""
 
-import json
 import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, TypeAlias
 
-import numpy as np
-
-from yolo_edge.arrays import Pixels
 from yolo_edge.detections import Detections
-from yolo_edge.drawing import draw_detections
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.frames import Frame
 from yolo_edge.runtime.sources import Capture, Reader, SourceDownError
 from yolo_edge.runtime.sources.reader import Part, is_still
+from yolo_edge.streams.result import Result
 
 log = logging.getLogger(__name__)
 
@@ -30,67 +25,6 @@ State: TypeAlias = Literal["connecting", "running", "reconnecting", "finished", 
 _READ_AHEAD = 4
 # FPS and latency are averaged over this many seconds.
 _WINDOW = 3.0
-
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """What was found in one frame of the source named `source`.
-
-    `origin` is the path of an image, or of one of several videos, and otherwise the same name.
-    `index` counts from 0 in each video or source, dropped frames included, and among a source's
-    images. `time` is Unix time at capture. `position` is seconds on a steady clock, which starts
-    with a file.
-    """
-
-    source: str
-    origin: str
-    index: int
-    time: float
-    position: float
-    live: bool
-    path: Path | None
-    frame: Frame = field(repr=False)
-    detections: Detections
-    names: Sequence[str] = field(repr=False)
-
-    def to_json(self) -> str:
-        found = self.detections
-        rows = zip(
-            found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True
-        )
-        return json.dumps(
-            {
-                "source": self.origin,
-                "frame": self.index,
-                "time": round(self.time, 3),
-                "width": self.frame.width,
-                "height": self.frame.height,
-                "detections": [
-                    {
-                        "box": [round(edge, 2) for edge in box],
-                        "score": round(score, 4),
-                        "class_id": class_id,
-                        "label": self.names[class_id],
-                    }
-                    for box, score, class_id in rows
-                ],
-            }
-        )
-
-    def without_pixels(self) -> "Result":
-        """A copy that can wait in a long queue: its frame has the same size, but no memory."""
-        blank = np.broadcast_to(np.uint8(0), (self.frame.height, self.frame.width, 3))
-        return replace(self, frame=Frame((blank,)))
-
-    def annotated(self, within: tuple[int, int] | None = None) -> Pixels:
-        """A new BGR image with the boxes drawn, shrunk to fit `within` (width, height)."""
-        width, height = self.frame.width, self.frame.height
-        scale = min(1, within[0] / width, within[1] / height) if within else 1
-        image = self.frame.to_bgr((max(1, round(width * scale)), max(1, round(height * scale))))
-        found = self.detections
-        scaled = Detections(found.xyxy * scale, found.confidence, found.class_id)
-        draw_detections(image, scaled, self.names)
-        return image
 
 
 @dataclass(frozen=True)

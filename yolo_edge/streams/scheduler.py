@@ -4,16 +4,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, count
+from itertools import chain
 from os import PathLike
 from typing import Protocol, TypeAlias
 
 from yolo_edge.errors import YoloEdgeError
+from yolo_edge.files import unused_name
 from yolo_edge.frames import Frame
 from yolo_edge.runtime.backend import Pending, one_ahead
 from yolo_edge.runtime.sources import Capture, Reader, Source
 from yolo_edge.runtime.sources.source import AnySource
-from yolo_edge.streams.feed import Feed, Result, SourceStatus
+from yolo_edge.streams.feed import Feed, SourceStatus
+from yolo_edge.streams.result import Result
 
 MAX_SOURCES = 256
 # Seconds between looks at an idle run, and at outputs that are holding a file back.
@@ -57,7 +59,7 @@ class Streams:
         self.feeds: list[Feed] = []
         for source in listed:
             reader = Reader(Source.of(source))
-            name = unused_name(reader.name, [feed.name for feed in self.feeds])
+            name = unused_name(reader.name, lambda name: any(f.name == name for f in self.feeds))
             self.feeds.append(Feed(reader, name, frames, self._changed))
         # Among others, a missing camera is waited for. Alone, it is most likely a mistake.
         if len(self.feeds) == 1:
@@ -145,8 +147,3 @@ class Streams:
                 self._turns.remove(feed)
                 self._turns.append(feed)
             return batch
-
-
-def unused_name(name: str, taken: Sequence[str]) -> str:
-    names = chain([name], (f"{name}-{number}" for number in count(2)))
-    return next(candidate for candidate in names if candidate not in taken)

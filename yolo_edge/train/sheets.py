@@ -44,7 +44,7 @@ def prediction_tile(
     tile = enlarged(image)
     gain = np.array((tile.shape[1] / sample.width, tile.shape[0] / sample.height) * 2, np.float32)
     outline(tile, sample.boxes * gain, WHITE)
-    draw_detections(tile, Detections(found.xyxy * gain, found.confidence, found.class_id), names)
+    draw_detections(tile, found, names, gain)
     return tile
 
 

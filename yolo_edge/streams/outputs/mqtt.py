@@ -9,8 +9,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.sources.passwords import fill_url, redact
-from yolo_edge.streams.feed import Result
 from yolo_edge.streams.outputs.outlet import Sink
+from yolo_edge.streams.result import Result
 
 DEFAULT_TOPIC = "yolo-edge/detections"
 _PORTS = {"mqtt": 1883, "mqtts": 8883}

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.streams.feed import Result
+from yolo_edge.streams.result import Result
 
 log = logging.getLogger(__name__)
 

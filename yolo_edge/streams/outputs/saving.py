@@ -5,19 +5,18 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, count
 from pathlib import Path
 
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import write_atomically
+from yolo_edge.files import unused_name, write_atomically
 from yolo_edge.images import encode_image
 from yolo_edge.runtime.sources.reader import is_still
-from yolo_edge.streams.feed import Feed, Result
+from yolo_edge.streams.feed import Feed
 from yolo_edge.streams.outputs.disk_cap import DiskCap
 from yolo_edge.streams.outputs.files import Claims, create, stamped
 from yolo_edge.streams.outputs.outlet import Sink
 from yolo_edge.streams.outputs.video import Recording
-from yolo_edge.streams.scheduler import unused_name
+from yolo_edge.streams.result import Result
 
 DEFAULT_SEGMENT = 600.0
 # Seconds from a failed write to the next try, in a new file.
@@ -39,7 +38,7 @@ def savers(
     """One for each source, so that their encoders run side by side."""
     labels: list[str] = []
     for feed in feeds:
-        labels.append(unused_name(_label(feed), labels))
+        labels.append(unused_name(_label(feed), lambda name: name in labels))
     taken: set[Path] = set()
     plans = [
         _targets(feed, place, label, taken, alone=len(feeds) == 1)
@@ -67,8 +66,8 @@ def _label(feed: Feed) -> str:
 
 def _take(path: Path, taken: set[Path]) -> Path:
     """`path`, or NAME-2 and so on where another input, such as a.mov beside a.mp4, has it."""
-    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
-    taken.add(free := next(name for name in names if name not in taken))
+    free = path.with_stem(unused_name(path.stem, lambda stem: path.with_stem(stem) in taken))
+    taken.add(free)
     return free
 
 

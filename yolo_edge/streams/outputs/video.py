@@ -10,8 +10,8 @@ import av
 import cv2
 import numpy as np
 
-from yolo_edge.streams.feed import Result
 from yolo_edge.streams.outputs.files import write_whole
+from yolo_edge.streams.result import Result
 
 _TICKS = 90_000
 _KEYFRAME_SECONDS = 2

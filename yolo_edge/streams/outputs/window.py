@@ -15,8 +15,8 @@ from typing import IO, cast
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.sources.reader import is_still
-from yolo_edge.streams.feed import Result
 from yolo_edge.streams.outputs.outlet import OutputGoneError, Sink
+from yolo_edge.streams.result import Result
 
 _LARGEST = (1280, 960)
 

@@ -21,8 +21,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.runtime.sources.passwords import fill_text
-from yolo_edge.streams.feed import Feed, Result
+from yolo_edge.streams.feed import Feed
 from yolo_edge.streams.report import Report
+from yolo_edge.streams.result import Result
 from yolo_edge.streams.web.metrics import registry
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,72 @@
+"""One frame's detections, and the forms in which outputs take them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from yolo_edge.arrays import Pixels
+from yolo_edge.detections import Detections
+from yolo_edge.drawing import draw_detections
+from yolo_edge.frames import Frame
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What was found in one frame of the source named `source`.
+
+    `origin` is the path of an image, or of one of several videos, and otherwise the same name.
+    `index` counts from 0 in each video or source, dropped frames included, and among a source's
+    images. `time` is Unix time at capture. `position` is seconds on a steady clock, which starts
+    with a file.
+    """
+
+    source: str
+    origin: str
+    index: int
+    time: float
+    position: float
+    live: bool
+    path: Path | None
+    frame: Frame = field(repr=False)
+    detections: Detections
+    names: Sequence[str] = field(repr=False)
+
+    def to_json(self) -> str:
+        found = self.detections
+        rows = zip(
+            found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True
+        )
+        return json.dumps(
+            {
+                "source": self.origin,
+                "frame": self.index,
+                "time": round(self.time, 3),
+                "width": self.frame.width,
+                "height": self.frame.height,
+                "detections": [
+                    {
+                        "box": [round(edge, 2) for edge in box],
+                        "score": round(score, 4),
+                        "class_id": class_id,
+                        "label": self.names[class_id],
+                    }
+                    for box, score, class_id in rows
+                ],
+            }
+        )
+
+    def without_pixels(self) -> "Result":
+        """A copy that can wait in a long queue: its frame has the same size, but no memory."""
+        blank = np.broadcast_to(np.uint8(0), (self.frame.height, self.frame.width, 3))
+        return replace(self, frame=Frame((blank,)))
+
+    def annotated(self, within: tuple[int, int] | None = None) -> Pixels:
+        """A new BGR image with the boxes drawn, shrunk to fit `within` (width, height)."""
+        width, height = self.frame.width, self.frame.height
+        scale = min(1, within[0] / width, within[1] / height) if within else 1
+        image = self.frame.to_bgr((max(1, round(width * scale)), max(1, round(height * scale))))
+        draw_detections(image, self.detections, self.names, scale)
+        return image
