@@ -1,5 +1,6 @@
-"""The errors that a user can act on."""
+"""The errors that a user can act on, and a way to list things in a message."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -28,3 +29,9 @@ class EngineLoadError(YoloEdgeError):
 
 class NoDlaError(YoloEdgeError):
     """The model asks for a DLA core that this machine, or its TensorRT, lacks."""
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - 8} more" if names[8:] else ""
+    return ", ".join(names[:8]) + more or "none"

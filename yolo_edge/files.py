@@ -89,9 +89,9 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return content
 
 
-def read_text(path: Path, limit: int | None = None) -> str:
+def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
     """`limit` is in bytes. Every kind of line ending becomes a newline."""
-    content = path.read_bytes() if limit is None else read_bytes(path, limit)
+    content = read_bytes(path, limit)
     # UTF-16 with no byte-order mark would pass for UTF-8, with a NUL after each letter.
     if b"\0" not in content:
         with suppress(UnicodeDecodeError):

@@ -5,14 +5,13 @@ from pathlib import Path
 
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import read_text
-from yolo_edge.limits import MAX_SETTINGS_BYTES
 
 log = logging.getLogger(__name__)
 
 
 def read_names(path: Path) -> tuple[str, ...]:
     """One name a line. Blank lines do not count."""
-    lines = read_text(path, MAX_SETTINGS_BYTES).split("\n")
+    lines = read_text(path).split("\n")
     return tuple(name for line in lines if (name := line.strip()))
 
 

@@ -67,7 +67,8 @@ def test_a_video_is_covered_to_its_end_without_its_empty_stretches():
     assert 50 < len(numbers) < 220 and numbers[-1] > 0.9 * MOST_PICTURES
 
 
-def test_a_camera_is_sampled_for_a_limited_time_and_let_go(monkeypatch):
+@pytest.mark.parametrize("source", ["camera:0", "/dev/v4l/by-id/usb-gate", "${GATE}"])
+def test_a_camera_is_sampled_for_a_limited_time_and_let_go(monkeypatch, source):
     released = []
 
     def camera(location):
@@ -78,8 +79,8 @@ def test_a_camera_is_sampled_for_a_limited_time_and_let_go(monkeypatch):
 
     monkeypatch.setattr("yolo_edge.calibration.pictures.read_frames", camera)
     monkeypatch.setattr("yolo_edge.calibration.pictures.CAMERA_SECONDS", 1)
-    assert 2 < len(names("camera:0")) <= MOST_PICTURES
-    assert released == ["camera:0"]
+    assert 2 < len(names(source)) <= MOST_PICTURES
+    assert released == [source]
 
 
 def test_nobody_is_asked_to_pose_for_a_camera_that_is_absent(caplog):

@@ -1,6 +1,7 @@
 """The images to calibrate on: a bounded sample of whatever the user names."""
 
 import logging
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -15,11 +16,14 @@ from yolo_edge.arrays import Floats, Pixels
 from yolo_edge.boxes import Placement
 from yolo_edge.datasets import load_dataset
 from yolo_edge.datasets.dataset import spread
+from yolo_edge.datasets.locating import as_posix
+from yolo_edge.datasets.text import lines_of
 from yolo_edge.description import InputSpec
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import printable, read_text
+from yolo_edge.files import printable
 from yolo_edge.frames import Frame
 from yolo_edge.images import images_under, is_image, read_image
+from yolo_edge.limits import MAX_LIST_BYTES
 from yolo_edge.runtime.preprocess import preprocess
 from yolo_edge.runtime.sources import read_frames, spread_frames
 from yolo_edge.runtime.sources.passwords import redact
@@ -78,10 +82,11 @@ def gather(source: str | Sequence[Path], spec: InputSpec) -> list[Picture]:
 
 
 def _from_source(source: str, spec: InputSpec) -> Iterable[Picture]:
-    if source.startswith(("camera:", "gst:", "/dev/video")) or "://" in source:
-        return _from_camera(source, spec)
     path = Path(source)
-    if not path.exists():
+    # Not Path's own methods, which raise where a pipeline is too long for a file's name.
+    if not (os.path.isfile(source) or os.path.isdir(path)):  # noqa: PTH112, PTH113
+        if ":" in source or source.startswith(("/dev/", "$")):
+            return _from_camera(source, spec)
         hint = f" For a camera, pass camera:{source}." if source.isdigit() else ""
         raise YoloEdgeError(f"The calibration source {path} does not exist.{hint}")
     if path.is_dir():
@@ -108,13 +113,11 @@ def _folder_images(folder: Path) -> list[Path]:
 
 
 def _listed_images(listing: Path) -> list[Path]:
-    lines = [(n, line.strip()) for n, line in enumerate(read_text(listing).splitlines(), 1)]
     images = []
-    for number, line in spread([entry for entry in lines if entry[1]], MOST_PICTURES):
-        name = line.strip('"').replace("\\", "/")
-        found = [path for path in (listing.parent / name, Path(name)) if path.is_file()]
-        if not found:
-            raise YoloEdgeError(f"{listing}, line {number}: there is no image {line!r:.200}.")
+    for place, line in spread(list(lines_of(listing, MAX_LIST_BYTES)), MOST_PICTURES):
+        name = as_posix(line)
+        if not (found := [path for path in (listing.parent / name, Path(name)) if path.is_file()]):
+            raise YoloEdgeError(f"{place}: there is no image {line!r:.200}.")
         images.append(found[0])
     return images
 

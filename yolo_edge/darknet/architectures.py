@@ -7,7 +7,6 @@ from pathlib import Path
 from yolo_edge.darknet.layers import Activation
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import read_text
-from yolo_edge.limits import MAX_SETTINGS_BYTES
 
 DEFAULT_ARCHITECTURE = "edge"
 _COCO_CLASSES = 80
@@ -178,4 +177,4 @@ def architecture_cfg(name: str) -> str:
         raise YoloEdgeError(
             f"{name} is neither a cfg file nor an architecture: {', '.join(ARCHITECTURES)}."
         )
-    return read_text(Path(name), MAX_SETTINGS_BYTES)
+    return read_text(Path(name))

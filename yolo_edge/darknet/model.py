@@ -15,7 +15,7 @@ from yolo_edge.darknet.weights import Weights, read_weights
 from yolo_edge.description import Description, Head, InputSpec, Resize
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import read_text
-from yolo_edge.limits import MAX_SETTINGS_BYTES, check_description
+from yolo_edge.limits import check_description
 from yolo_edge.names import class_names, own_names_file
 
 
@@ -78,7 +78,7 @@ def load_darknet(weights: Path, cfg: Path | None = None, names: Path | None = No
     else:
         cfg = cfg or find_cfg(weights)
         origin, beside = str(cfg), [weights, cfg]
-        text = read_text(cfg, MAX_SETTINGS_BYTES)
+        text = read_text(cfg)
     text = known.as_trained(text) if known else text
     graph = parse_cfg(text, origin)
     tensors = read_weights(weights, graph)

@@ -134,7 +134,7 @@ def _numbers(file: Path, classes: int) -> list[str]:
 def _parse_yaml(file: Path) -> _Yaml:
     try:
         # This loader builds only text, lists and maps, so a class named `no` or `007` stays so.
-        content = yaml.load(read_text(file, MAX_SETTINGS_BYTES), yaml.BaseLoader)
+        content = yaml.load(read_text(file), yaml.BaseLoader)
         if isinstance(content, dict):
             content = {k.lower(): value for k, value in content.items() if value not in _YAML_NULLS}
         manifest = msgspec.convert(content, _Yaml, strict=False)

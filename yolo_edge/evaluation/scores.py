@@ -8,7 +8,7 @@ import numpy as np
 from yolo_edge.datasets import Sample
 from yolo_edge.datasets.classes import match_classes
 from yolo_edge.detections import Detections
-from yolo_edge.errors import YoloEdgeError
+from yolo_edge.errors import YoloEdgeError, some
 from yolo_edge.evaluation.coco import average_precision
 from yolo_edge.evaluation.voc import Ranking
 
@@ -56,8 +56,8 @@ def score(
         raise YoloEdgeError("These images have no labelled object, so there is nothing to score.")
     if not scored:
         raise YoloEdgeError(
-            f"The model knows none of the labelled classes. It has {_some(model_names)}, "
-            f"and the labels have {_some([dataset_names[kind] for kind in labelled])}."
+            f"The model knows none of the labelled classes. It has {some(model_names)}, "
+            f"and the labels have {some([dataset_names[kind] for kind in labelled])}."
         )
     renumbered = (
         Detections(d.xyxy, d.confidence, to_dataset[d.class_id].astype(np.int32)) for d in found
@@ -87,7 +87,3 @@ def score(
         per_class={dataset_names[kind]: row for kind, row in zip(scored, rows, strict=True)},
         unknown_to_model=tuple(dataset_names[kind] for kind in sorted({*labelled} - {*scored})),
     )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (" and more" if names[8:] else "")

@@ -29,6 +29,7 @@ from yolo_edge.exporting.page import render_page
 from yolo_edge.exporting.report import BUILT_LATER, EngineReport, Int8Report, Report
 from yolo_edge.exporting.sizes import suggest_size
 from yolo_edge.files import read_text, replacing, unused_run_folder
+from yolo_edge.limits import MAX_JSON_BYTES
 from yolo_edge.models import LoadedModel, Overrides, find_model, load_model
 from yolo_edge.onnx_model import MODEL_FILE, OnnxModel
 
@@ -144,7 +145,7 @@ def _refuse_conflicts(loaded: LoadedModel, wanted: OnnxModel, options: ExportOpt
 def _earlier_findings(model: Path) -> Int8Report | None:
     """A new batch size leaves an INT8 model's accuracy, and so its report, as it was."""
     path = model.with_name(_JSON_FILE)
-    return decode(read_text(path), Report, path).int8 if path.exists() else None
+    return decode(read_text(path, MAX_JSON_BYTES), Report, path).int8 if path.exists() else None
 
 
 def _gather_pictures(

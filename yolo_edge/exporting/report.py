@@ -9,6 +9,7 @@ import numpy as np
 from yolo_edge.calibration.quantise import Quantised
 from yolo_edge.description import BuildOptions, InputSpec
 from yolo_edge.detections import Detections
+from yolo_edge.errors import some
 
 BUILT_LATER = "The engine gets built at the first run on the device."
 SCORE_BINS = np.linspace(0.1, 1, 19)
@@ -140,11 +141,11 @@ class Report(msgspec.Struct):
         if self.int8:
             lines += _int8_lines(self.int8)
         if self.build.fp32_nodes:
-            lines.append(f"In FP32, as FP16 would overflow: {_some(self.build.fp32_nodes)}.")
+            lines.append(f"In FP32, as FP16 would overflow: {some(self.build.fp32_nodes)}.")
         elif self.overflow_checked_on:
             lines.append(f"No activation overflows FP16 on {self.overflow_checked_on}.")
         if self.dla_fallback is not None:
-            lines.append(f"Falling back from DLA to the GPU: {_some(tuple(self.dla_fallback))}.")
+            lines.append(f"Falling back from DLA to the GPU: {some(tuple(self.dla_fallback))}.")
         if self.suggested_size:
             lines.append(_size_advice(self.input, *self.suggested_size))
         if self.engine:
@@ -161,11 +162,6 @@ def _size_advice(spec: InputSpec, width: int, height: int) -> str:
 def _score_counts(found: list[Detections]) -> list[int]:
     scores = np.concatenate([detections.confidence for detections in found])
     return [int(count) for count in np.histogram(scores, SCORE_BINS)[0]]
-
-
-def _some(names: tuple[str, ...]) -> str:
-    more = f" and {len(names) - 8} more" if names[8:] else ""
-    return ", ".join(names[:8]) + more or "none"
 
 
 def _int8_lines(int8: Int8Report) -> Iterator[str]:
@@ -187,4 +183,4 @@ def _int8_lines(int8: Int8Report) -> Iterator[str]:
         f"{final.int8_share:.0%} of the multiply-adds are in INT8, with {final.precision_changes} "
         "changes of precision."
     )
-    yield f"Left in FP16: {_some(tuple(layer.name for layer in int8.layers if not layer.int8))}."
+    yield f"Left in FP16: {some(tuple(layer.name for layer in int8.layers if not layer.int8))}."
