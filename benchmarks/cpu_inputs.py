@@ -10,10 +10,10 @@ import av
 
 from tests.networks import random_model
 from tests.support import DATA
+from yolo_edge.cache import cache_folder
 from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.layers import Yolo
 from yolo_edge.darknet.model import DarknetModel, load_darknet
-from yolo_edge.files import cache_folder
 
 MODELS, VIDEO, COCO = DATA / "models", DATA / "video/people.mp4", DATA / "coco"
 FASTEST = MODELS / "yolo-fastest-1.1.weights"

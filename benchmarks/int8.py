@@ -22,6 +22,7 @@ import onnxsim
 from tests.foreign.samples import dequantised
 from tests.networks import random_model
 from tests.support import DATA
+from yolo_edge.cache import cache_folder
 from yolo_edge.calibration.agreement import compare
 from yolo_edge.calibration.calibrate import Methods, calibrate
 from yolo_edge.calibration.inference import detect
@@ -35,7 +36,6 @@ from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.evaluation import score
 from yolo_edge.export.dla import rewrite_for_dla
-from yolo_edge.files import cache_folder
 from yolo_edge.images import images_under
 from yolo_edge.models import Overrides, load_model
 

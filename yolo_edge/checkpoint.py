@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.darknet.weights import Weights, require_finite, tensor_shapes
-from yolo_edge.description import Description, decode, encode
+from yolo_edge.description import Description
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import printable, write_atomically
+from yolo_edge.stored import decode, encode
 
 BEST_FILE = "best.safetensors"
 _METADATA_KEY = "yolo_edge.checkpoint"

@@ -1,6 +1,6 @@
 """What a model says about itself, so that training, calibration and the runtimes agree."""
 
-from typing import Annotated, Literal, TypeAlias, TypeVar
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
@@ -109,32 +109,3 @@ class BuildOptions(msgspec.Struct, frozen=True):
             raise YoloEdgeError(
                 "DLA has no FP32. Use --fp16 or --int8, or export the weights without --dla."
             )
-
-
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-Stored = TypeVar("Stored", bound=msgspec.Struct)
-
-
-def encode(stored: msgspec.Struct) -> str:
-    return msgspec.json.encode(stored).decode()
-
-
-def decode(text: str, kind: type[Stored], origin: object) -> Stored:
-    """Reads what `encode` wrote. `origin` is the file to name in an error.
-
-    The default of `kind`'s field `version` is the newest version that it can read.
-    """
-    newest = next(f.default for f in msgspec.structs.fields(kind) if f.name == "version")
-    try:
-        version = msgspec.json.decode(text, type=_Versioned).version
-        if version > newest:
-            raise YoloEdgeError(
-                f"{origin} has format version {version}, and this yolo-edge reads up to "
-                f"{newest}. Upgrade yolo-edge."
-            )
-        return msgspec.json.decode(text, type=kind)
-    except msgspec.DecodeError as error:
-        raise YoloEdgeError(f"{origin} has damaged metadata: {error}.") from error

@@ -10,8 +10,6 @@ from itertools import chain, count, filterfalse
 from pathlib import Path
 from uuid import uuid4
 
-from platformdirs import user_cache_path
-
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.limits import MAX_SETTINGS_BYTES, require_within
 
@@ -26,17 +24,6 @@ _IMPOSTORS = {
     b"PK\x03\x04": " It is a zip archive or a PyTorch file: unpack it, or export it to ONNX.",
     b"<": " It looks like a web page: download it again.",
 }
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("YOLO_EDGE_CACHE") or user_cache_path("yolo-edge"))
-
-
-def cache_folder(kind: str) -> Path:
-    """The folder for one kind of rebuildable file, made if need be."""
-    folder = cache_root() / kind
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def unused_name(name: str, is_taken: Callable[[str], bool]) -> str:
@@ -115,16 +102,3 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
-
-
-def recall(kind: str, name: str) -> bytes:
-    """What `remember` stored, or no bytes."""
-    with suppress(OSError):
-        return (cache_folder(kind) / name).read_bytes()
-    return b""
-
-
-def remember(kind: str, name: str, content: bytes) -> None:
-    """Caches what is quick enough to make again, should the cache be full or read-only."""
-    with suppress(OSError):
-        write_atomically(cache_folder(kind) / name, content)

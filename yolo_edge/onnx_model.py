@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from yolo_edge.description import BuildOptions, Description, decode, encode
+from yolo_edge.description import BuildOptions, Description
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import impostor_hint, write_atomically
 from yolo_edge.graph import shapes
@@ -18,6 +18,7 @@ from yolo_edge.limits import (
     check_description,
     require_within,
 )
+from yolo_edge.stored import decode, encode
 
 INPUT_NAME = "images"
 MODEL_FILE = "model.onnx"

@@ -14,6 +14,7 @@ from tests.runtime.sources.test_v4l2 import driver  # noqa: F401
 from tests.streams.rig import gst  # noqa: F401
 from tests.support import ROOT
 from yolo_edge import doctor
+from yolo_edge.cache import CACHE_KINDS
 from yolo_edge.doctor import backends, gpu, machine, sources
 from yolo_edge.doctor.findings import Finding
 
@@ -105,4 +106,4 @@ def test_the_cache_is_sized_and_only_ours_is_offered_for_clearing(tmp_path, monk
 def test_every_kind_of_cached_file_is_counted():
     source = "".join(path.read_text() for path in (ROOT / "yolo_edge").rglob("*.py"))
     kinds = re.findall(r'(?:cache_folder\(|remember\(\s*|_ENGINES = )"(\w+)"', source)
-    assert set(kinds) == set(machine.CACHE_KINDS)
+    assert set(kinds) == set(CACHE_KINDS)

@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from yolo_edge.arrays import Floats
+from yolo_edge.cache import recall, remember
 from yolo_edge.calibration.equalise import ChannelStats, apply_factors, choose_factors
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.pictures import Picture
@@ -18,7 +19,6 @@ from yolo_edge.calibration.placement import Placer
 from yolo_edge.calibration.qdq import Calibrated
 from yolo_edge.calibration.ranges import ChannelSpans, Histogram, RangeMethod
 from yolo_edge.calibration.rounding import Grid, InputMoments
-from yolo_edge.files import recall, remember
 from yolo_edge.onnx_model import INPUT_NAME
 
 # Part of every cache key. Raise it with any change to how ranges or factors are chosen.

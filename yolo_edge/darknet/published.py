@@ -8,9 +8,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from yolo_edge.cache import cache_folder
 from yolo_edge.description import Resize
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import cache_folder
 from yolo_edge.limits import MAX_WEIGHT_BYTES
 
 log = logging.getLogger(__name__)

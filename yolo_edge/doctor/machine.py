@@ -14,8 +14,6 @@ from yolo_edge.jetson import Board, find_board, read_power, read_state, throttli
 ROOT = Path("/")
 _OLDEST_L4T = 36
 _SETTINGS = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
-# Only these are ours to count and to clear: YOLO_EDGE_CACHE may name a folder that holds more.
-CACHE_KINDS = ("engines", "kernels", "models", "ranges", "timing", "training")
 _LEAST_FREE_BYTES = 500 * 10**6
 
 
@@ -81,7 +79,7 @@ def _power(found: Board) -> Finding:
 
 def cache() -> Steps:
     yield Attempt("Finding the cache", pip("install", "platformdirs"))
-    from yolo_edge.files import cache_root
+    from yolo_edge.cache import CACHE_KINDS, cache_root
 
     move = "Set YOLO_EDGE_CACHE to a folder of your own that has room."
     yield Attempt("Reading the cache", move)

@@ -7,11 +7,12 @@ from typing import Any
 
 import onnx
 
+from yolo_edge.cache import cache_folder
 from yolo_edge.description import BuildOptions
 from yolo_edge.errors import NoDlaError, YoloEdgeError
 from yolo_edge.export.precision import fp32_node_names, implicit_int8, typed_fp16
 from yolo_edge.export.target import Target
-from yolo_edge.files import cache_folder, write_atomically
+from yolo_edge.files import write_atomically
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.tensorrt_api import is_rtx, tensorrt_logger, tensorrt_version
 

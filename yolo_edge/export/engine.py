@@ -12,12 +12,12 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
+from yolo_edge.cache import cache_folder, cache_root
 from yolo_edge.errors import EngineLoadError, YoloEdgeError
 from yolo_edge.export.build_process import build_in_child
 from yolo_edge.export.dla import fallback_nodes
 from yolo_edge.export.engine_record import is_intact, store, targets_built
 from yolo_edge.export.target import Target, find_target
-from yolo_edge.files import cache_folder, cache_root
 from yolo_edge.onnx_model import OnnxModel
 from yolo_edge.tensorrt_api import find_tensorrt, is_rtx
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from yolo_edge.description import decode, encode
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import write_atomically
+from yolo_edge.stored import decode, encode
 
 _SUFFIX = ".engine.json"
 

@@ -19,7 +19,7 @@ from yolo_edge.calibration.quantise import Int8Options, Quantised, quantise
 from yolo_edge.calibration.ranges import RangeMethod
 from yolo_edge.checkpoint import BEST_FILE
 from yolo_edge.datasets import Dataset, load_dataset, usable_samples
-from yolo_edge.description import BuildOptions, Precision, decode
+from yolo_edge.description import BuildOptions, Precision
 from yolo_edge.errors import NoDlaError, YoloEdgeError
 from yolo_edge.export.classes import keep_classes
 from yolo_edge.export.dla import fallback_nodes, rewrite_for_dla
@@ -32,6 +32,7 @@ from yolo_edge.files import read_text, replacing, unused_run_folder
 from yolo_edge.limits import MAX_JSON_BYTES
 from yolo_edge.models import LoadedModel, Overrides, find_model, load_model
 from yolo_edge.onnx_model import MODEL_FILE, OnnxModel
+from yolo_edge.stored import decode
 
 log = logging.getLogger(__name__)
 

@@ -12,18 +12,14 @@ from yolo_edge.description import Count, Resize
 from yolo_edge.errors import YoloEdgeError
 from yolo_edge.files import read_text
 from yolo_edge.runtime.sources import Source
+from yolo_edge.stored import Versioned, require_known_version
 
-CONFIG_VERSION = 1
 _SizeText = Annotated[str, msgspec.Meta(pattern=r"^[1-9]\d*([xX][1-9]\d*)?$")]
 _UNITS = {"KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 
 
-class _Versioned(msgspec.Struct, frozen=True):
-    version: int = CONFIG_VERSION
-
-
-class RunConfig(_Versioned, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """Each field is the like-named option of `yolo-edge run`."""
+class RunConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """But for `version`, each field is the like-named option of `yolo-edge run`."""
 
     sources: tuple[Source, ...] = msgspec.field(default=(), name="source")
     model: Path | None = None
@@ -47,6 +43,7 @@ class RunConfig(_Versioned, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     serve: str | int | None = None
     token: str | None = None
     mqtt: str | None = None
+    version: int = 1
 
     def __repr__(self) -> str:
         return f"RunConfig({self.sources})"  # the token and the broker's URL are secret
@@ -78,8 +75,7 @@ def read_config(path: Path) -> RunConfig:
 
     text = read_text(path)
     try:
-        if (version := msgspec.toml.decode(text, type=_Versioned).version) > CONFIG_VERSION:
-            raise YoloEdgeError(f"{path} has format version {version}. Upgrade yolo-edge.")
+        require_known_version(msgspec.toml.decode(text, type=Versioned), RunConfig, path)
         config = msgspec.toml.decode(text, type=RunConfig, dec_hook=to_path)
     except msgspec.DecodeError as error:
         raise YoloEdgeError(f"{path}: {error}.") from None

@@ -9,9 +9,9 @@ import numpy as np
 
 from yolo_edge.arrays import Pixels
 from yolo_edge.boxes import Placement
+from yolo_edge.cache import cache_folder
 from yolo_edge.datasets import Sample
 from yolo_edge.description import InputSpec
-from yolo_edge.files import cache_folder
 from yolo_edge.frames import Frame
 from yolo_edge.images import read_image
 
