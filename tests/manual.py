@@ -7,8 +7,9 @@ import re
 import shlex
 import sys
 from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import count, pairwise, takewhile
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 from markdown_it import MarkdownIt
@@ -17,6 +18,7 @@ from msgspec import structs
 from tests.networks import cfg, conv, head, random_model
 from tests.streams.rig import make_clip
 from tests.support import ROOT
+from yolo_edge.calibration import pictures
 from yolo_edge.checkpoint import BEST_FILE, Checkpoint
 from yolo_edge.cli.main import main
 from yolo_edge.darknet.published import PUBLISHED
@@ -139,4 +141,6 @@ def _child(folder, environment, example, argument):
         check_source(reader, source)
 
     Reader.__init__ = with_a_video_for_a_camera
+    # Calibration samples a camera by the clock, and a video comes all at once.
+    pictures.time = SimpleNamespace(monotonic=count().__next__)
     example(argument)
