@@ -61,7 +61,7 @@ def test_a_cautious_guard_first_gives_up_what_does_much_harm_for_little_work(rea
 
 def test_with_every_range_ruined_it_fails_and_names_its_best(real):
     grids = {name: Grid(grid.step * 40) for name, grid in real.calibrated.grids.items()}
-    with pytest.raises(YoloEdgeError, match=r"At best, \d+% of the multiply-adds in INT8 lose"):
+    with pytest.raises(YoloEdgeError, match=r"At best, \d+\.\d% of the multiply-adds in INT8 lose"):
         guarded(real, replace(real.calibrated, grids=grids), max_drop=0.4)
 
 

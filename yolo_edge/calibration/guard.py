@@ -35,7 +35,7 @@ class Trial:
     def __str__(self) -> str:
         basis = "an estimated " if self.verdict.ap is None else ""
         return (
-            f"{self.int8_share:.0%} of the multiply-adds in INT8 lose {basis}"
+            f"{self.int8_share:.1%} of the multiply-adds in INT8 lose {basis}"
             f"{self.verdict.drop:.2f}% of the AP, and change scores by "
             f"{self.verdict.agreement.score_change:+.1f}%"
         )

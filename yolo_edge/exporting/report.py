@@ -180,7 +180,7 @@ def _int8_lines(int8: Int8Report) -> Iterator[str]:
         f"{int8.sure_in_both} in both."
     )
     yield (
-        f"{final.int8_share:.0%} of the multiply-adds are in INT8, with {final.precision_changes} "
+        f"{final.int8_share:.1%} of the multiply-adds are in INT8, with {final.precision_changes} "
         "changes of precision."
     )
     yield f"Left in FP16: {some(tuple(layer.name for layer in int8.layers if not layer.int8))}."
