@@ -9,6 +9,8 @@ import torch
 from tests.networks import EVERY_LAYER, cfg, conv, head, random_model, section
 from tests.support import data
 from yolo_edge.boxes import Placement
+from yolo_edge.darknet.cfg import parse_cfg
+from yolo_edge.darknet.layers import LAYER_TYPES
 from yolo_edge.darknet.model import load_darknet
 from yolo_edge.darknet.weights import Weights
 from yolo_edge.detections import Thresholds
@@ -23,6 +25,7 @@ DETECTORS = [
     *("yolov3", "yolov3-spp", "yolov3-tiny", "yolov3-voc", "yolov4", "yolov4-csp"),
     *("yolov4-tiny", "yolov4-tiny-3l", "yolov7-tiny"),
 ]
+COMPARED = [EVERY_LAYER, cfg(conv(8), section("avgpool"), conv(5), section("softmax"))]
 
 
 def noise(model, count=1):
@@ -89,9 +92,12 @@ def test_the_classifier_matches_opencv():
     np.testing.assert_allclose(ours.ravel(), theirs.ravel(), rtol=5e-3, atol=1e-7)
 
 
-@pytest.mark.parametrize(
-    "text", [EVERY_LAYER, cfg(conv(8), section("avgpool"), conv(5), section("softmax"))]
-)
+def test_no_layer_type_is_left_out_of_the_comparison_with_pytorch():
+    compared = {type(layer) for text in COMPARED for layer in parse_cfg(text).layers}
+    assert compared == set(LAYER_TYPES.values())
+
+
+@pytest.mark.parametrize("text", COMPARED, ids=["detector", "classifier"])
 def test_onnx_and_pytorch_read_every_layer_alike(text):
     model = random_model(text, (48, 32))
     onnx.checker.check_model(write_onnx(model).proto, full_check=True)

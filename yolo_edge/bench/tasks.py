@@ -20,14 +20,12 @@ from yolo_edge.detections import SCORING_CONF
 from yolo_edge.detector import Detector
 from yolo_edge.jetson import find_board
 from yolo_edge.models import Overrides, load_model
-from yolo_edge.runtime.backend import one_ahead
+from yolo_edge.runtime.backend import MAX_DEFAULT_BATCH, one_ahead
 from yolo_edge.runtime.choice import BackendName
 
 if TYPE_CHECKING:
     from yolo_edge.datasets import Dataset
 
-# The most that `run` batches by default.
-_MOST_BATCH = 8
 _FRAMES_FOR_P99 = 100
 
 
@@ -54,7 +52,7 @@ class Job:
         )
 
     def open_for_streams(self) -> Detector:
-        return self.open(batch=min(self.settings.streams, _MOST_BATCH))
+        return self.open(batch=min(self.settings.streams, MAX_DEFAULT_BATCH))
 
     def first_frame(self) -> Pixels:
         frames: Pixels = np.load(self.frames, mmap_mode="r")

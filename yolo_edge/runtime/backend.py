@@ -6,6 +6,9 @@ from typing import Protocol, TypeAlias, TypeVar
 from yolo_edge.detections import Detections
 from yolo_edge.frames import Frame
 
+# Unless told otherwise, a batch holds a frame of each stream, up to this many.
+MAX_DEFAULT_BATCH = 8
+
 # Waits for a batch that has been started, and gives its detections.
 Pending: TypeAlias = Callable[[], list[Detections]]
 Item = TypeVar("Item")

@@ -21,7 +21,6 @@ from yolo_edge.cli.options import (
 if TYPE_CHECKING:
     from yolo_edge.streams.config import RunConfig
 
-_MAX_DEFAULT_BATCH = 8
 _OUTPUT = click.Path(path_type=Path, readable=False)
 _PER_SOURCE = {"camera_size": "size", "fps": "fps", "transport": "transport", "decoder": "decoder"}
 _HELP = f"""Detect objects on cameras, streams, videos and images.
@@ -83,6 +82,7 @@ def command(context: click.Context, /, **options: Any) -> None:
         raise click.UsageError("Give each source with its own --source, and put a glob in quotes.")
 
     from yolo_edge.detector import Detector
+    from yolo_edge.runtime.backend import MAX_DEFAULT_BATCH
     from yolo_edge.streams.runner import Runner
 
     config = _configure(context)
@@ -95,7 +95,7 @@ def command(context: click.Context, /, **options: Any) -> None:
         max_det=config.max_det,
         classes=config.classes,
         backend=config.backend,
-        batch=config.batch or (min(len(config.sources), _MAX_DEFAULT_BATCH) if several else None),
+        batch=config.batch or (min(len(config.sources), MAX_DEFAULT_BATCH) if several else None),
         cfg=config.cfg,
         names=config.names,
         resize=config.resize,
