@@ -10,6 +10,7 @@ from tests.networks import cfg, conv, head, random_model
 from tests.support import data, yolo_edge
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.checkpoint import Checkpoint
+from yolo_edge.description import Description, InputSpec
 from yolo_edge.export.writer import write_onnx
 from yolo_edge.images import images_under, read_image
 
@@ -105,3 +106,9 @@ def test_with_no_model_the_newest_result_is_used(tmp_path, monkeypatch):
         os.utime(path, (2e9 + classes,) * 2)
         with Detector(backend="cpu") as detector:
             assert len(detector.names) == classes
+
+
+def test_an_int_is_an_id_even_where_names_are_digits():
+    description = Description(InputSpec(32, 32), (), ("1", "2", "0"))
+    assert description.class_ids([1, np.int64(2)]) == (1, 2)
+    assert description.class_ids(["1"]) == (0,)

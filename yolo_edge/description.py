@@ -1,5 +1,6 @@
 """What a model says about itself, so that training, calibration and the runtimes agree."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
@@ -83,9 +84,10 @@ class Description(msgspec.Struct, frozen=True):
     def anchor_channels(self) -> int:
         return self.first_class + len(self.names)
 
-    def class_ids(self, wanted: tuple[str, ...]) -> tuple[int, ...]:
-        """The ids of the classes that `wanted` gives by name or by number."""
-        known = {str(index): index for index in range(len(self.names))}
+    def class_ids(self, wanted: Sequence[str | int]) -> tuple[int, ...]:
+        """The ids of the classes that `wanted` gives by name or by number. An int is an id."""
+        ids = range(len(self.names))
+        known: dict[str | int, int] = {key: index for index in ids for key in (index, str(index))}
         known |= {name: index for index, name in enumerate(self.names)}
         if unknown := [name for name in wanted if name not in known]:
             raise YoloEdgeError(

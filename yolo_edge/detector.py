@@ -77,7 +77,7 @@ class Detector:
         self.description = model.description
         self.names = model.description.names
         if classes is not None:
-            wanted = tuple(map(str, [classes] if isinstance(classes, str | int) else classes))
+            wanted = [classes] if isinstance(classes, str | int) else list(classes)
             thresholds = replace(thresholds, class_ids=self.description.class_ids(wanted))
         opened = _open_backend(chosen, model, thresholds, export_folder)
         self.backend = opened.name

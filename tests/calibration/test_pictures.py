@@ -1,4 +1,5 @@
 from itertools import count
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -81,6 +82,18 @@ def test_a_camera_is_sampled_for_a_limited_time_and_let_go(monkeypatch, source):
     monkeypatch.setattr("yolo_edge.calibration.pictures.CAMERA_SECONDS", 1)
     assert 2 < len(names(source)) <= MOST_PICTURES
     assert released == [source]
+
+
+@pytest.mark.parametrize(("wanted", "recordings"), [(3, 1), (7, 3), (99, 4)])
+def test_a_camera_is_recorded_again_until_there_is_enough(monkeypatch, wanted, recordings):
+    seeds, clock = count(), SimpleNamespace(monotonic=count().__next__)
+
+    def camera(_):
+        yield from (Frame((smooth_image(next(seeds)),)) for _ in range(3))
+
+    monkeypatch.setattr("yolo_edge.calibration.pictures.read_frames", camera)
+    monkeypatch.setattr("yolo_edge.calibration.pictures.time", clock)
+    assert len(gather("camera:0", SPEC, lambda kept: len(kept) >= wanted)) == 3 * recordings
 
 
 def test_nobody_is_asked_to_pose_for_a_camera_that_is_absent(caplog):

@@ -3,9 +3,10 @@
 import logging
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import cv2
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 MOST_PICTURES = 256
 CAMERA_SECONDS = 30.0
+_MOST_RECORDINGS = 4
 _DATASET_FILES = (".data", ".json", ".yaml", ".yml")
 # Two pictures are alike if no cell of their thumbnails differs by more than this many levels.
 _THUMBNAIL = (32, 32)
@@ -62,32 +64,55 @@ class Picture:
         return tensor
 
 
-def gather(source: str | Sequence[Path], spec: InputSpec) -> list[Picture]:
-    """Distinct pictures from image files, or from a source as --calib spells it."""
+def gather(
+    source: str | Sequence[Path],
+    spec: InputSpec,
+    enough: Callable[[list[Picture]], bool] = lambda _: True,
+) -> list[Picture]:
+    """Distinct pictures from image files, or from a source as --calib spells it.
+
+    A camera is recorded again, a few times at most, until its pictures are `enough`.
+    """
+    if not isinstance(source, str):
+        return _distinct(_from_files(source, spec))
+    if not _is_camera(source):
+        kept = _distinct(_from_path(Path(source), spec))
+    else:
+        kept = _distinct(_from_camera(source, spec))
+        for _ in range(_MOST_RECORDINGS - 1):
+            if enough(kept):
+                break
+            log.info("So far there is too little to check INT8 on.")
+            kept = spread(_distinct(chain(kept, _from_camera(source, spec))), MOST_PICTURES)
+    if not kept:
+        raise YoloEdgeError(f"The calibration source {redact(source)} holds no images.")
+    return kept
+
+
+def _distinct(pictures: Iterable[Picture]) -> list[Picture]:
     kept: list[Picture] = []
     thumbnails = np.empty((0, *_THUMBNAIL, 3), np.int16)
     seen = 0
-    pictures = _from_source(source, spec) if isinstance(source, str) else _from_files(source, spec)
     for picture in tqdm(pictures, "Reading images", disable=None, leave=False, unit="image"):
         seen += 1
         small = cv2.resize(picture.content, _THUMBNAIL, interpolation=cv2.INTER_AREA)[None]
         if (np.abs(thumbnails - small).max((1, 2, 3)) > _ALIKE).all():
             kept.append(picture)
             thumbnails = np.concatenate((thumbnails, small))
-    if isinstance(source, str) and not seen:
-        raise YoloEdgeError(f"The calibration source {redact(source)} holds no images.")
     if seen > len(kept):
         log.info("Dropped %d of %d images as near-duplicates.", seen - len(kept), seen)
     return kept
 
 
-def _from_source(source: str, spec: InputSpec) -> Iterable[Picture]:
-    path = Path(source)
+def _is_camera(source: str) -> bool:
     # Not Path's own methods, which raise where a pipeline is too long for a file's name.
-    if not (os.path.isfile(source) or os.path.isdir(path)):  # noqa: PTH112, PTH113
-        if ":" in source or source.startswith(("/dev/", "$")):
-            return _from_camera(source, spec)
-        hint = f" For a camera, pass camera:{source}." if source.isdigit() else ""
+    on_disk = os.path.isfile(source) or os.path.isdir(source)  # noqa: PTH112, PTH113
+    return not on_disk and (":" in source or source.startswith(("/dev/", "$")))
+
+
+def _from_path(path: Path, spec: InputSpec) -> Iterable[Picture]:
+    if not path.exists():
+        hint = f" For a camera, pass camera:{path}." if str(path).isdigit() else ""
         raise YoloEdgeError(f"The calibration source {path} does not exist.{hint}")
     if path.is_dir():
         return _from_files(_folder_images(path), spec)

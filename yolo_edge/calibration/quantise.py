@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 import onnx
 from msgspec import structs
 
+from yolo_edge.calibration.agreement import CLEAR_SCORE, FEWEST_OBJECTS, clear_objects
 from yolo_edge.calibration.calibrate import Methods, calibrate
 from yolo_edge.calibration.guard import Trial, guard
 from yolo_edge.calibration.harm import measure_harm
+from yolo_edge.calibration.inference import detect
 from yolo_edge.calibration.judge import Judge, Labels
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.overflow import overflowing_nodes
@@ -49,6 +51,14 @@ class Quantised:
     judge: Judge
     max_drop: float
     calibration_images: int
+
+
+def can_judge(model: OnnxModel, pictures: list[Picture]) -> bool:
+    """Whether there are enough pictures, and objects in them, to quantise with no labels."""
+    if len(pictures) < FEWEST_PICTURES:
+        return False
+    found = detect(model.proto, model.description, pictures[::_HELD_OUT_EVERY], CLEAR_SCORE)
+    return clear_objects(found) >= FEWEST_OBJECTS
 
 
 def quantise(model: OnnxModel, pictures: list[Picture], options: Int8Options) -> Quantised:

@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from yolo_edge.calibration.judge import Labels
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.overflow import extreme_pictures, overflowing_nodes
 from yolo_edge.calibration.pictures import Picture, gather
-from yolo_edge.calibration.quantise import Int8Options, Quantised, quantise
+from yolo_edge.calibration.quantise import Int8Options, Quantised, can_judge, quantise
 from yolo_edge.calibration.ranges import RangeMethod
 from yolo_edge.checkpoint import BEST_FILE
 from yolo_edge.datasets import Dataset, load_dataset, usable_samples
@@ -64,7 +65,8 @@ def export_model(model: Path | None, options: ExportOptions) -> Path:
     if options.classes:
         wanted = keep_classes(wanted, options.classes)
     dataset = load_dataset(options.data) if options.data else None
-    pictures = _gather_pictures(loaded, options, dataset)
+    quantises = wanted.build.precision == "int8" != loaded.onnx.build.precision
+    pictures = _gather_pictures(replace(loaded, onnx=wanted), options, dataset, quantises)
     unchanged = wanted.build == loaded.onnx.build and not options.classes
     if loaded.is_export and unchanged and not options.output:
         engine = _checked_engine(wanted, loaded.path.parent, pictures)
@@ -150,15 +152,17 @@ def _earlier_findings(model: Path) -> Int8Report | None:
 
 
 def _gather_pictures(
-    loaded: LoadedModel, options: ExportOptions, dataset: Dataset | None
+    loaded: LoadedModel, options: ExportOptions, dataset: Dataset | None, quantises: bool
 ) -> list[Picture]:
     spec = loaded.onnx.description.input
+    if options.calib and quantises and not dataset:
+        return gather(options.calib, spec, partial(can_judge, loaded.onnx))
     if options.calib:
         return gather(options.calib, spec)
     if dataset:
         return gather([sample.image for sample in dataset.split("train")], spec)
     images = [image for image in loaded.images if image.is_file()]
-    if not images and options.precision == "int8" != loaded.onnx.build.precision:
+    if not images and quantises:
         gone = (
             f"The training images, such as {loaded.images[0]}, are gone. " if loaded.images else ""
         )
