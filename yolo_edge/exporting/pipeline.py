@@ -117,7 +117,7 @@ def _with_build_options(loaded: LoadedModel, options: ExportOptions) -> OnnxMode
 
 def _refuse_conflicts(loaded: LoadedModel, wanted: OnnxModel, options: ExportOptions) -> None:
     before, after = loaded.onnx.build, wanted.build
-    if reason := wanted.why_cpu_only():
+    if reason := loaded.onnx.why_cpu_only():
         raise YoloEdgeError(f"{loaded.path} runs only on the CPU, and needs no export. {reason}")
     if wanted.keeps_box_arithmetic and (after.precision == "int8" or after.max_batch > 1):
         raise YoloEdgeError(
