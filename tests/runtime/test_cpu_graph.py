@@ -36,10 +36,11 @@ def image_for(model):
 
 
 @pytest.mark.parametrize("conf", [0.001, 0.3, 1])
-@pytest.mark.parametrize("kind", ["darknet", "v5", "yolox"])
+@pytest.mark.parametrize("kind", ["darknet", "linear", "v5", "yolox"])
 def test_selecting_anchors_in_the_graph_gives_the_same_detections(tmp_path, kind, conf):
-    if kind == "darknet":
-        model = write_onnx(random_model(EVERY_LAYER))
+    if kind in ("darknet", "linear"):
+        linear = cfg(conv(8, 3), conv(9, activation="linear"), head())
+        model = write_onnx(random_model(EVERY_LAYER if kind == "darknet" else linear))
     else:
         write(tmp_path / "model.onnx", kind)
         model = load_model(tmp_path / "model.onnx", Overrides()).onnx

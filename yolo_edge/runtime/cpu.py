@@ -2,13 +2,19 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from copy import copy
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
 import onnx
 import onnxruntime
 
+from yolo_edge.arrays import Floats
+from yolo_edge.boxes import Placement
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.frames import Frame
 from yolo_edge.graph import keep_only
@@ -23,62 +29,109 @@ _AVX_512 = 13  # OpenCV's number for it
 
 
 def cpu_session(
-    proto: onnx.ModelProto, *, pool_memory: bool = True
+    model: onnx.ModelProto | bytes, *, pool_memory: bool = True, threads: int = 0
 ) -> onnxruntime.InferenceSession:
-    """A session that computes exactly what the graph defines, Q/DQ nodes included."""
+    """A session that computes exactly what the graph defines, Q/DQ nodes included.
+
+    With no `threads`, it has one for each core.
+    """
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.enable_cpu_mem_arena = pool_memory
+    options.intra_op_num_threads = threads
     # The fused INT8 kernels saturate on x86 without VNNI, and round biases that TensorRT keeps.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     # Threads that spin between frames take the cores that decoding needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(
-        proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
-class CpuBackend:
-    name = "cpu"
-    # A batch is no quicker on a CPU, and would only delay its first frame.
-    max_batch = 1
+class _Network:
+    """From the network's input to detections. Any number of threads may use it at once."""
 
     def __init__(self, model: OnnxModel, thresholds: Thresholds) -> None:
-        self._description = model.description
-        self._thresholds = thresholds
+        self._description, self._thresholds = model.description, thresholds
         proto = copy(model.proto)
         if cv2.checkHardwareSupport(_AVX_512):
             widen_narrow_layers(proto)
         self._selects = select_anchors(proto, model.description, thresholds.conf)
         if not self._selects:
             keep_only(proto.graph, [head.output for head in model.description.heads])
-        self._session = cpu_session(proto)
-        spec = model.description.input
-        self._input = np.empty((1, 3, spec.height, spec.width), np.float32)
+        # A run needs only one of the two sessions, so each is made when it is first asked for.
+        content = proto.SerializeToString()
+        self.session = cache(lambda threads: cpu_session(content, threads=threads))
 
-    def detect(self, frames: Sequence[Frame]) -> list[Detections]:
-        return [self._detect_one(frame)[0] for frame in frames]
+    def infer(self, tensor: Floats, threads: int = 0) -> list[Any]:
+        outputs: list[Any] = self.session(threads).run(None, {INPUT_NAME: tensor})
+        return outputs
 
-    def start(self, frames: Sequence[Frame]) -> Pending:
-        return self.detect(frames).copy
-
-    def stage_seconds(self, frames: Sequence[Frame]) -> dict[str, float]:
-        seconds = np.diff([self._detect_one(frame)[1] for frame in frames]).sum(0).tolist()
-        return dict(zip(("preprocess", "network", "postprocess"), seconds, strict=True))
-
-    def _detect_one(self, frame: Frame) -> tuple[Detections, list[float]]:
-        """Also gives the clock's reading before, between and after the stages."""
-        clock = [time.perf_counter()]
-        place = preprocess(frame, self._description.input, self._input[0])
-        clock.append(time.perf_counter())
-        outputs = self._session.run(None, {INPUT_NAME: self._input})
-        clock.append(time.perf_counter())
+    def decode(self, outputs: Sequence[Any], place: Placement) -> Detections:
         if not self._selects:
             heads = [head[0] for head in outputs]
             outputs = likely_anchors(heads, self._description, self._thresholds.conf)
         numbers, rows = outputs
-        found = detections_among(numbers, rows, self._description, self._thresholds, place)
-        return found, [*clock, time.perf_counter()]
+        return detections_among(numbers, rows, self._description, self._thresholds, place)
+
+
+@dataclass
+class _Started:
+    """Frames that run when they are waited for, unless a worker has been given them."""
+
+    network: _Network
+    inputs: list[tuple[Floats, Placement]]
+    future: Future[list[Detections]] | None = None
+    awaited: bool = False
+
+    def run(self, threads: int = 0) -> list[Detections]:
+        network = self.network
+        return [network.decode(network.infer(tensor, threads), at) for tensor, at in self.inputs]
+
+    def __call__(self) -> list[Detections]:
+        self.awaited = True
+        return self.future.result() if self.future else self.run()
+
+
+class CpuBackend:
+    """One frame at a time gets every core. Frames that overlap get half each, which wastes less."""
+
+    name = "cpu"
+    # A batch is no quicker on a CPU, and would only delay its first frame.
+    max_batch = 1
+
+    def __init__(self, model: OnnxModel, thresholds: Thresholds) -> None:
+        self._spec = model.description.input
+        self._network = _Network(model, thresholds)
+        self._workers = ThreadPoolExecutor(2, "yolo-edge-cpu")
+        self._half = (cv2.getNumberOfCPUs() + 1) // 2
+        self._latest = _Started(self._network, [], awaited=True)
+
+    def detect(self, frames: Sequence[Frame]) -> list[Detections]:
+        return _Started(self._network, list(map(self._prepare, frames))).run()
+
+    def start(self, frames: Sequence[Frame]) -> Pending:
+        earlier = self._latest
+        self._latest = _Started(self._network, list(map(self._prepare, frames)))
+        if not earlier.awaited:
+            self._network.session(self._half)  # or both workers would make it
+            for started in (earlier, self._latest):
+                started.future = started.future or self._workers.submit(started.run, self._half)
+        return self._latest
+
+    def stage_seconds(self, frames: Sequence[Frame]) -> dict[str, float]:
+        clock = [time.perf_counter()]
+        tensor, place = self._prepare(*frames)
+        clock.append(time.perf_counter())
+        outputs = self._network.infer(tensor)
+        clock.append(time.perf_counter())
+        self._network.decode(outputs, place)
+        seconds = np.diff([*clock, time.perf_counter()]).tolist()
+        return dict(zip(("preprocess", "network", "postprocess"), seconds, strict=True))
+
+    def _prepare(self, frame: Frame) -> tuple[Floats, Placement]:
+        tensor = np.empty((1, 3, self._spec.height, self._spec.width), np.float32)
+        return tensor, preprocess(frame, self._spec, tensor[0])
 
     def close(self) -> None:
-        del self._session
+        self._workers.shutdown()
+        del self._network, self._latest

@@ -7,6 +7,7 @@ import onnx
 from onnx.numpy_helper import to_array
 
 from yolo_edge import graph
+from yolo_edge.arrays import Floats
 from yolo_edge.description import Description
 from yolo_edge.runtime.decode import raw_floor
 
@@ -28,20 +29,20 @@ def select_anchors(proto: onnx.ModelProto, description: Description, conf: float
         for conv in convs
     ):
         return False
-    add = partial(graph.add_node, proto)
+    add, makers = partial(graph.add_node, proto), graph.producers(proto.graph)
     floor, channel = np.float32(raw_floor(description, conf)), description.first_class - 1
     numbers, rows, before = [], [], 0
     for head, convs in zip(description.heads, ends, strict=True):
         shapes, cells = len(head.anchors), head.rows * head.columns
-        kernels, biases = ([to_array(stored[conv.input[at]]) for conv in convs] for at in (1, 2))
+        sources, kernels, biases = zip(*(_merged(c, makers, stored) for c in convs), strict=True)
         owner = int(np.searchsorted(np.cumsum(list(map(len, biases))), channel, "right"))
         own = slice(channel - sum(map(len, biases[:owner])), None, description.anchor_channels)
-        objectness = add("Conv", convs[owner].input[0], kernels[owner][own], biases[owner][own])
+        objectness = add("Conv", sources[owner], kernels[owner][own], biases[owner][own])
         best = add("ReduceMax", add("Reshape", objectness, [shapes, cells]), axes=[0], keepdims=0)
         likely = add("Reshape", add("NonZero", add("Greater", best, floor)), [-1])
         parts = []
-        for conv, kernel, bias in zip(convs, kernels, biases, strict=True):
-            by_cell = add("Transpose", conv.input[0], perm=[0, 2, 3, 1])
+        for source, kernel, bias in zip(sources, kernels, biases, strict=True):
+            by_cell = add("Transpose", source, perm=[0, 2, 3, 1])
             features = add("Gather", add("Reshape", by_cell, [cells, -1]), likely)
             weights = kernel.reshape(shapes, len(bias) // shapes, -1).transpose(0, 2, 1)
             parts.append(add("Add", add("MatMul", features, weights), bias.reshape(shapes, 1, -1)))
@@ -51,6 +52,18 @@ def select_anchors(proto: onnx.ModelProto, description: Description, conf: float
         before += shapes * cells
     graph.keep_only(proto.graph, [add("Concat", *parts, axis=0) for parts in (numbers, rows)])
     return True
+
+
+def _merged(
+    conv: onnx.NodeProto, makers: dict[str, onnx.NodeProto], stored: dict[str, onnx.TensorProto]
+) -> tuple[str, Floats, Floats]:
+    """The source, kernel and bias of a pointwise convolution, with any straight before it."""
+    kernel, bias = (to_array(stored[name]) for name in conv.input[1:])
+    if (before := makers.get(conv.input[0])) is None or not _is_pointwise(before, stored):
+        return conv.input[0], kernel, bias
+    source, inner, shift = _merged(before, makers, stored)
+    outer = kernel[:, :, 0, 0]
+    return source, np.einsum("ij,jkyx->ikyx", outer, inner), np.einsum("ij,j", outer, shift) + bias
 
 
 def _is_pointwise(node: onnx.NodeProto, stored: dict[str, onnx.TensorProto]) -> bool:

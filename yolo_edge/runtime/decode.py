@@ -68,8 +68,9 @@ def decode(
         passed &= np.isin(np.arange(scores.shape[1]), thresholds.class_ids)
     boxes = _boxes(numbers, rows, description)
     passed[~np.isfinite(area(boxes))] = False
-    box, class_id = passed.nonzero()
-    return boxes[box], scores[passed], class_id
+    (pairs,) = passed.ravel().nonzero()
+    box, class_id = np.divmod(pairs, scores.shape[1])
+    return boxes.take(box, 0), scores.take(pairs), class_id
 
 
 def _boxes(numbers: Indices, rows: Floats, description: Description) -> Floats:

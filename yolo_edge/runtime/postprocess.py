@@ -58,20 +58,22 @@ def _suppress(
     """Greedy per-class NMS over candidates sorted best first. Gives the rows that stay."""
     if description.nms_kind == "none" or len(boxes) < 2:
         return np.arange(min(len(boxes), thresholds.max_det))
-    kept = np.empty(0, np.intp)
+    kept, limit = np.empty(0, np.intp), np.float32(thresholds.iou)
     # A box's fate depends only on better ones, so the work stops once `max_det` are kept.
     for start in range(0, len(boxes), _NMS_CHUNK):
         fresh = np.arange(start, min(start + _NMS_CHUNK, len(boxes)))
         rows = np.concatenate((kept, fresh))
-        better, worse = np.nonzero(
-            (classes[rows, None] == classes[fresh]) & (rows[:, None] < fresh)
-        )
+        pairs = (classes[rows, None] == classes[fresh]) & (rows[:, None] < fresh)
+        better, worse = np.divmod(pairs.ravel().nonzero()[0], len(fresh))
         worse += len(kept)
-        a, b = boxes[rows[better]], boxes[rows[worse]]
+        # With each coordinate in one run of memory, numpy's inner loops are long.
+        corners = boxes.T.take(rows, 1)
+        a, b = corners.take(better, 1).T, corners.take(worse, 1).T
         overlap = iou(a, b)
+        (clash,) = (overlap > limit).nonzero()
         if description.nms_kind == "diou":
-            overlap -= centre_distance(a, b) ** np.float32(description.nms_beta)
-        clash = overlap > np.float32(thresholds.iou)
+            penalty = centre_distance(a[clash], b[clash]) ** np.float32(description.nms_beta)
+            clash = clash[overlap[clash] - penalty > limit]
         kept = rows[_survivors(len(rows), better[clash], worse[clash])]
         if len(kept) >= thresholds.max_det:
             break
