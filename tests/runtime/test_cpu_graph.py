@@ -67,14 +67,15 @@ def test_a_head_joined_from_several_layers_is_left_whole():
 
 
 @pytest.mark.parametrize(
-    ("text", "widened"), [(NARROW, 10), (EVERY_LAYER, 0)], ids=["narrow", "all"]
+    ("text", "widened", "relus"), [(NARROW, 10, 1), (EVERY_LAYER, 0, 1)], ids=["narrow", "all"]
 )
-def test_widening_changes_no_output(text, widened):
+def test_widening_changes_no_output(text, widened, relus):
     model = write_onnx(random_model(text))
     wide = copy(model.proto)
     widen_narrow_layers(wide)
     before, after = graph.shapes(model.proto), graph.shapes(wide)
     assert sum(before[name] != after[name] for name in before) == widened
+    assert sum(node.op_type == "Relu" for node in wide.graph.node) == relus
     results = (cpu_session(proto).run(None, image_for(model)) for proto in (wide, model.proto))
     for ours, exact in zip(*results, strict=True):
         np.testing.assert_allclose(ours, exact, atol=1e-5)

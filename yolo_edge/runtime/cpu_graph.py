@@ -70,7 +70,7 @@ def _is_pointwise(node: onnx.NodeProto, stored: dict[str, onnx.TensorProto]) -> 
     return (
         _is_plain_convolution(node, stored)
         and stored[node.input[1]].dims[2:] == [1, 1]
-        and max(graph.attribute(node, "group", 1), *graph.attribute(node, "strides", [1])) == 1
+        and max(_groups(node), *graph.attribute(node, "strides", [1])) == 1
         and not any(graph.attribute(node, "pads", ()))
     )
 
@@ -80,45 +80,72 @@ def _is_plain_convolution(node: onnx.NodeProto, stored: dict[str, onnx.TensorPro
 
 
 def widen_narrow_layers(proto: onnx.ModelProto) -> None:
-    """Fills tensors of under one block up with unused channels, which saves reordering them."""
+    """Fills tensors of under one block up with copies of their channels, which saves reordering.
+
+    Where a whole copy fits, it also replaces a leaky ReLU, which costs ONNX Runtime a pass of its
+    own, by a ReLU, which costs nothing: leaky(x) = relu(x) - slope * relu(-x).
+    """
     stored = {tensor.name: tensor for tensor in proto.graph.initializer}
-    missing = _missing_channels(proto, stored)
+    narrow = _narrow_tensors(proto, stored)
+    makers, readers = graph.producers(proto.graph), graph.consumers(proto.graph)
+    # For the tensors either side of such a ReLU, the factor on the copy.
+    factors = {}
     for node in proto.graph.node:
-        if node.op_type == "Conv" and missing.keys() & {node.input[0], node.output[0]}:
-            read, made = missing.get(node.input[0], 0), missing.get(node.output[0], 0)
-            if graph.attribute(node, "group", 1) > 1:
-                next(item for item in node.attribute if item.name == "group").i = _BLOCK
-                read = 0
-            kernel, bias = (to_array(stored[name]) for name in node.input[1:])
-            kernel = np.pad(kernel, [(0, made), (0, read), (0, 0), (0, 0)])
-            node.input[1] = graph.add_constant(proto, f"{node.output[0]}.kernel.wide", kernel)
-            bias = np.pad(bias, (0, made))
-            node.input[2] = graph.add_constant(proto, f"{node.output[0]}.bias.wide", bias)
+        if (
+            node.op_type == "LeakyRelu"
+            and 2 * narrow.get(source := node.input[0], _BLOCK) <= _BLOCK
+            and (makers[source].op_type, len(readers[source])) == ("Conv", 1)
+            and all(r.op_type == "Conv" and _groups(r) == 1 for r in readers[node.output[0]])
+        ):
+            factors |= {source: -1, node.output[0]: -graph.attribute(node, "alpha", 0.01)}
+            node.op_type = "Relu"
+            del node.attribute[:]
+    for node in proto.graph.node:
+        if node.op_type != "Conv" or not narrow.keys() & {node.input[0], node.output[0]}:
+            continue
+        read, made = node.input[0], node.output[0]
+        kernel, bias = (to_array(stored[name]) for name in node.input[1:])
+        if _groups(node) > 1:
+            next(item for item in node.attribute if item.name == "group").i = _BLOCK
+        elif read in narrow:
+            kernel = _widened(kernel.swapaxes(0, 1), factors.get(read, 0)).swapaxes(0, 1)
+        if made in narrow:
+            kernel, bias = (_widened(values, factors.get(made, 1)) for values in (kernel, bias))
+        node.input[1] = graph.add_constant(proto, f"{made}.kernel.wide", kernel)
+        node.input[2] = graph.add_constant(proto, f"{made}.bias.wide", bias)
     del proto.graph.value_info[:]
     graph.drop_unread_constants(proto.graph)
 
 
-def _missing_channels(
-    proto: onnx.ModelProto, stored: dict[str, onnx.TensorProto]
-) -> dict[str, int]:
-    """For each tensor that can be widened, how many channels it lacks."""
+def _widened(values: Floats, factor: float) -> Floats:
+    """One block along the first axis: the values, their multiple as far as it fits, then zeros."""
+    zeros = np.zeros((_BLOCK, *values.shape[1:]), np.float32)
+    return np.concatenate((values, np.float32(factor) * values, zeros))[:_BLOCK]
+
+
+def _groups(conv: onnx.NodeProto) -> int:
+    return int(graph.attribute(conv, "group", 1))
+
+
+def _narrow_tensors(proto: onnx.ModelProto, stored: dict[str, onnx.TensorProto]) -> dict[str, int]:
+    """For each tensor that can be widened, how many channels it has."""
     fixed = {value.name for value in (*proto.graph.input, *proto.graph.output)}
-    missing = {
-        name: _BLOCK - shape[1]
+    narrow = {
+        name: shape[1]
         for name, shape in graph.shapes(proto).items()
         if len(shape) == 4 and shape[1] < _BLOCK and name not in fixed
     }
     # A dense convolution takes any widths. Other layers are widened on every side, or on none.
     count = None
-    while count != (count := len(missing)):
+    while count != (count := len(narrow)):
         for node in proto.graph.node:
             if not _is_plain_convolution(node, stored):
                 tensors, passes = [*node.input, *node.output], node.op_type in _ELEMENTWISE
-            elif graph.attribute(node, "group", 1) > 1:
+            elif _groups(node) > 1:
                 tensors, passes = [node.input[0], *node.output], stored[node.input[1]].dims[1] == 1
             else:
                 continue
-            if not passes or len(set(map(missing.get, tensors))) > 1:
+            if not passes or len(set(map(narrow.get, tensors))) > 1:
                 for name in tensors:
-                    missing.pop(name, None)
-    return missing
+                    narrow.pop(name, None)
+    return narrow
