@@ -69,7 +69,7 @@ ROWS = (
     Row(
         "bench-4k-16", "yolo-edge bench {fastest} --frame-size 3840x2160 --streams 16 --seconds 0.2"
     ),
-    Row("demo-3-s-of-training", "yolo-edge demo --minutes 0.05"),
+    Row("demo", "yolo-edge demo"),
     Row("api-360p", "api detect {fastest} {calib} {n} 640 360 0.25", 200),
     Row("api-4k", "api detect {fastest} {calib} {n} 3840 2160 0.25", 200),
     Row("api-1000-classes-conf-0", "api detect {classes1000} {calib} {n} 1920 1080 0", 20),

@@ -63,6 +63,7 @@ class Detector:
             loaded = load_model(find_model(_path(model)), overrides)
             model = loaded.onnx
             export_folder = loaded.path.parent if loaded.is_export else None
+            del loaded  # Its own copy of the weights matters on a small board.
         elif overrides != Overrides():
             raise YoloEdgeError("cfg, names, resize, size and family are for a model's files.")
         if chosen != "cpu" and (reason := model.why_cpu_only()):

@@ -45,3 +45,17 @@ def test_a_batch_of_the_wrong_size_is_refused(count):
         for call in (detector.start, detector.stage_seconds):
             with pytest.raises(YoloEdgeError, match=f"1 to 1 images, but got {count}"):
                 call([scene(80, 60, 0)] * count)
+
+
+def test_the_cpu_keeps_results_through_overlap_reuse_and_close():
+    frames = [scene(80, 60, seed) for seed in range(3)]
+    with Detector(small_model(), backend="cpu", conf=0.2) as detector:
+        expected = [detector(frame) for frame in frames]
+        image, started = frames[0].to_bgr(), []
+        for frame in frames:
+            image[:] = frame.to_bgr()
+            started.append(detector.start([image]))
+        started[2]()
+        alone = detector.start([frames[1]])
+    for pending, wanted in zip([*started, alone], [*expected, expected[1]], strict=True):
+        assert_same(pending()[0], wanted)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -52,7 +51,8 @@ class _Network:
 
     def __init__(self, model: OnnxModel, thresholds: Thresholds) -> None:
         self._description, self._thresholds = model.description, thresholds
-        proto = copy(model.proto)
+        proto = onnx.ModelProto()
+        proto.CopyFrom(model.proto)
         if cv2.checkHardwareSupport(_AVX_512):
             widen_narrow_layers(proto)
         self._selects = select_anchors(proto, model.description, thresholds.conf)
