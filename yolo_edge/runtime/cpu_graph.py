@@ -89,7 +89,7 @@ def widen_narrow_layers(proto: onnx.ModelProto) -> None:
     narrow = _narrow_tensors(proto, stored)
     makers, readers = graph.producers(proto.graph), graph.consumers(proto.graph)
     # For the tensors either side of such a ReLU, the factor on the copy.
-    factors = {}
+    factors: dict[str, float] = {}
     for node in proto.graph.node:
         if (
             node.op_type == "LeakyRelu"

@@ -67,8 +67,8 @@ def _suppress(
         better, worse = np.divmod(pairs.ravel().nonzero()[0], len(fresh))
         worse += len(kept)
         # With each coordinate in one run of memory, numpy's inner loops are long.
-        corners = boxes.T.take(rows, 1)
-        a, b = corners.take(better, 1).T, corners.take(worse, 1).T
+        corners: Floats = boxes.T.take(rows, 1)
+        a, b = (np.asarray(corners.take(side, 1)).T for side in (better, worse))
         overlap = iou(a, b)
         (clash,) = (overlap > limit).nonzero()
         if description.nms_kind == "diou":
