@@ -52,6 +52,10 @@ main_job() {
     yolo-edge doctor
     yolo-edge export "$weights" --int8 "${@:3}"
     yolo-edge run --source "$data/video/people.mp4" --frames "$2" --save out.mp4 --jsonl out.jsonl
+    # Reading another tool's graph leans on ONNX's and ONNX Runtime's versions.
+    for model in "$data"/models/*.onnx; do
+        yolo-edge run "$model" --source "$work/few" --frames 2 --jsonl - | grep '"label"' >/dev/null
+    done
     python - "$2" <<'PYTHON'
 import sys
 from importlib.util import find_spec

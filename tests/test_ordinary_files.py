@@ -1,6 +1,7 @@
 """Images and names as people have them, through the commands that use them."""
 
 import json
+import logging
 import os
 
 import numpy as np
@@ -127,7 +128,9 @@ def test_no_name_in_a_set_or_a_model_writes_outside_the_output(tmp_path):
     assert (out / "train/best.names").read_text().splitlines() == names
 
 
-def test_names_unzipped_in_a_windows_code_page(tmp_path):
+def test_names_unzipped_in_a_windows_code_page(tmp_path, monkeypatch):
+    # pytest-xdist cannot pass on a captured log that holds such a name.
+    monkeypatch.setattr(logging.getLogger("yolo_edge"), "propagate", False)
     images = [
         sets.picture(tmp_path / os.fsdecode(b"set/caf\xe9%20" + n + b".jpg")) for n in (b"1", b"2")
     ]

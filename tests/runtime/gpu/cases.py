@@ -12,7 +12,9 @@ from yolo_edge.boxes import iou
 from yolo_edge.description import BuildOptions
 from yolo_edge.export.writer import write_onnx
 from yolo_edge.frames import Frame
-from yolo_edge.runtime.cpu import CpuBackend
+from yolo_edge.runtime.cpu import cpu_session
+from yolo_edge.runtime.postprocess import postprocess
+from yolo_edge.runtime.preprocess import preprocess
 
 LAYOUTS = ("bgr", "bgrx", "nv12", "i420")
 # The fixture only plugs the GPU in, so examples may share it.
@@ -62,7 +64,15 @@ def small_model(precision="fp32", **build):
 
 
 def on_cpu(model, thresholds, frames):
-    return CpuBackend(model, thresholds).detect(frames)
+    """The kernels' twins round the graph as it is. The CPU backend's rewrites round otherwise."""
+    session, description = cpu_session(model.proto), model.description
+    tensor = np.empty((1, 3, description.input.height, description.input.width), np.float32)
+    found = []
+    for frame in frames:
+        place = preprocess(frame, description.input, tensor[0])
+        heads = session.run([head.output for head in description.heads], {"images": tensor})
+        found.append(postprocess([head[0] for head in heads], description, thresholds, place))
+    return found
 
 
 def random_frame(width, height, layout="bgr", seed=0, padding=0, **colour):
