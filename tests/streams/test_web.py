@@ -135,7 +135,7 @@ def test_the_page_shows_moving_pictures_and_names_as_text(serve, browser, tmp_pa
             "const i = document.images[0]; return i?.naturalWidth && i.src"
         )
 
-    browser.get(serve(token="sesame", save=tmp_path / "out.mp4"))
+    browser.get(serve(token="sesame", save=str(tmp_path / "out.mp4")))
     wait_until(lambda: "needs a token" in text())
     browser.find_element("tag name", "input").send_keys("sesame\n")
     first = wait_until(picture)
