@@ -5,7 +5,6 @@ from pathlib import Path
 
 import onnx
 from msgspec import structs
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from yolo_edge import graph
 from yolo_edge.description import BuildOptions
@@ -24,18 +23,15 @@ from yolo_edge.foreign.refusals import (
 from yolo_edge.limits import MAX_CLASSES, require_input_within, require_within
 from yolo_edge.names import class_names, read_names
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel, shapes_within_limits
+from yolo_edge.runtime.cpu import ONNX_RUNTIME_ERRORS
 
-# What ONNX's libraries raise over a graph. ONNX Runtime's errors share no base class.
+# What ONNX's libraries raise over a graph.
 _GRAPH_ERRORS = (
     RuntimeError,
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
     onnx.version_converter.ConvertError,
-    runtime_errors.Fail,
-    runtime_errors.InvalidArgument,
-    runtime_errors.InvalidGraph,
-    runtime_errors.NotImplemented,
-    runtime_errors.RuntimeException,
+    *ONNX_RUNTIME_ERRORS,
 )
 
 

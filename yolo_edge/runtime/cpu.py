@@ -1,8 +1,11 @@
 """The CPU backend, on ONNX Runtime."""
 
+import os
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,10 +14,12 @@ import cv2
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from yolo_edge.arrays import Floats
 from yolo_edge.boxes import Placement
 from yolo_edge.detections import Detections, Thresholds
+from yolo_edge.errors import YoloEdgeError
 from yolo_edge.frames import Frame
 from yolo_edge.graph import keep_only
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
@@ -25,6 +30,14 @@ from yolo_edge.runtime.postprocess import detections_among
 from yolo_edge.runtime.preprocess import preprocess
 
 _AVX_512 = 13  # OpenCV's number for it
+# They share no base class.
+ONNX_RUNTIME_ERRORS = (
+    runtime_errors.Fail,
+    runtime_errors.InvalidArgument,
+    runtime_errors.InvalidGraph,
+    runtime_errors.NotImplemented,
+    runtime_errors.RuntimeException,
+)
 
 
 def cpu_session(
@@ -58,12 +71,20 @@ class _Network:
         self._selects = select_anchors(proto, model.description, thresholds.conf)
         if not self._selects:
             keep_only(proto.graph, [head.output for head in model.description.heads])
-        # A run needs only one of the two sessions, so each is made when it is first asked for.
+        # Most runs need only one of the two sessions, so each is made when it is first asked for.
         content = proto.SerializeToString()
-        self.session = cache(lambda threads: cpu_session(content, threads=threads))
+        self._session = cache(lambda threads: cpu_session(content, threads=threads))
+        self._making = threading.Lock()
 
     def infer(self, tensor: Floats, threads: int = 0) -> list[Any]:
-        outputs: list[Any] = self.session(threads).run(None, {INPUT_NAME: tensor})
+        try:
+            with self._making:
+                session = self._session(threads)
+            outputs: list[Any] = session.run(None, {INPUT_NAME: tensor})
+        except ONNX_RUNTIME_ERRORS as error:
+            raise YoloEdgeError(
+                f"ONNX Runtime cannot run this model. If it is damaged, export it again.\n{error}"
+            ) from error
         return outputs
 
     def decode(self, outputs: Sequence[Any], place: Placement) -> Detections:
@@ -102,7 +123,8 @@ class CpuBackend:
     def __init__(self, model: OnnxModel, thresholds: Thresholds) -> None:
         self._spec = model.description.input
         self._network = _Network(model, thresholds)
-        self._workers = ThreadPoolExecutor(2, "yolo-edge-cpu")
+        # By process id: a fork inherits a pool, but not its threads.
+        self._workers = cache(lambda _: ThreadPoolExecutor(2, "yolo-edge-cpu"))
         self._half = (cv2.getNumberOfCPUs() + 1) // 2
         self._latest = _Started(self._network, [], awaited=True)
 
@@ -113,9 +135,10 @@ class CpuBackend:
         earlier = self._latest
         self._latest = _Started(self._network, list(map(self._prepare, frames)))
         if not earlier.awaited:
-            self._network.session(self._half)  # or both workers would make it
-            for started in (earlier, self._latest):
-                started.future = started.future or self._workers.submit(started.run, self._half)
+            submit = self._workers(os.getpid()).submit
+            with suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
+                for started in (earlier, self._latest):
+                    started.future = started.future or submit(started.run, self._half)
         return self._latest
 
     def stage_seconds(self, frames: Sequence[Frame]) -> dict[str, float]:
@@ -133,5 +156,5 @@ class CpuBackend:
         return tensor, preprocess(frame, self._spec, tensor[0])
 
     def close(self) -> None:
-        self._workers.shutdown()
+        self._workers(os.getpid()).shutdown()
         del self._network, self._latest
