@@ -256,3 +256,13 @@ class TestWhereTheEngineRuns:
         assert export(run, "--batch", 2, "-o", "out").exit_code == 1
         assert export(run, "--batch", 3, "-o", "out").exit_code == 1
         assert OnnxModel.load(tmp_path / "out/model.onnx").build.max_batch == 2
+
+
+@pytest.mark.parametrize("precision", ["--fp16", "--fp32"])
+def test_a_damaged_export_is_not_exported_again(tmp_path, precision):
+    model = write_onnx(random_model(SMALL))
+    model.proto.graph.node[1].op_type = "LeakyRelv"
+    model.save(tmp_path / "damaged.onnx")
+    result = export("damaged.onnx", precision, "--batch", 2)
+    assert result.exit_code == 1 and "damaged.onnx is damaged" in result.stderr
+    assert not (tmp_path / "runs").exists()

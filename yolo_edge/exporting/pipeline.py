@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import onnx
 import onnxsim
 from msgspec import structs
 
@@ -60,6 +61,8 @@ class ExportOptions:
 def export_model(model: Path | None, options: ExportOptions) -> Path:
     """Gives the export's folder. An earlier export there stays whole until the new one is ready."""
     loaded = load_model(find_model(model, (BEST_FILE,)), options.overrides)
+    if loaded.is_export:
+        _refuse_damage(loaded)
     wanted = _with_build_options(loaded, options)
     _refuse_conflicts(loaded, wanted, options)
     if options.classes:
@@ -103,6 +106,16 @@ def export_model(model: Path | None, options: ExportOptions) -> Path:
     _save(folder, wanted, report, quantised)
     log.info("%s\nWrote %s and report.html.", "\n".join(report.summary()), folder / MODEL_FILE)
     return folder
+
+
+def _refuse_damage(loaded: LoadedModel) -> None:
+    """Loading checks only shapes, to start quickly, and some exports never run the graph."""
+    try:
+        onnx.checker.check_model(loaded.onnx.proto)
+    except onnx.checker.ValidationError as error:
+        raise YoloEdgeError(
+            f"{loaded.path} is damaged. Export again from the weights or the checkpoint.\n{error}"
+        ) from error
 
 
 def _with_build_options(loaded: LoadedModel, options: ExportOptions) -> OnnxModel:
