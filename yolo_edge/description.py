@@ -84,6 +84,14 @@ class Description(msgspec.Struct, frozen=True):
     def anchor_channels(self) -> int:
         return self.first_class + len(self.names)
 
+    @property
+    def largest_stride(self) -> int:
+        return self.input.width // min(head.columns for head in self.heads)
+
+    def shape_of(self, head: Head) -> tuple[int, int, int]:
+        """Of a head's output, without the batch axis."""
+        return len(head.anchors) * self.anchor_channels, head.rows, head.columns
+
     def class_ids(self, wanted: Sequence[str | int]) -> tuple[int, ...]:
         """The ids of the classes that `wanted` gives by name or by number. An int is an id."""
         ids = range(len(self.names))

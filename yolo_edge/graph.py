@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,15 @@ from onnx import helper, numpy_helper
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     found = (helper.get_attribute_value(item) for item in node.attribute if item.name == name)
     return next(found, default)
+
+
+def groups(conv: onnx.NodeProto) -> int:
+    return int(attribute(conv, "group", 1))
+
+
+def declare(name: str, shape: Sequence[int | str]) -> onnx.ValueInfoProto:
+    """A float32 input or output."""
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
 
 def constants(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from yolo_edge.description import BuildOptions, Description
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.files import impostor_hint, write_atomically
+from yolo_edge.files import impostor_hint, read_bytes, write_atomically
 from yolo_edge.graph import shapes
 from yolo_edge.limits import (
     MAX_ACTIVATION_BYTES,
@@ -72,13 +72,7 @@ class OnnxModel:
         check_description(description, origin)
         found = shapes_within_limits(self.proto, origin)
         stated = {INPUT_NAME: (1, 3, spec.height, spec.width)} | {
-            head.output: (
-                1,
-                len(head.anchors) * description.anchor_channels,
-                head.rows,
-                head.columns,
-            )
-            for head in description.heads
+            head.output: (1, *description.shape_of(head)) for head in description.heads
         }
         if not description.heads or not stated.items() <= found.items():
             raise YoloEdgeError(f"{origin} is damaged: its graph does not fit its description.")
@@ -132,8 +126,7 @@ def shapes_within_limits(proto: onnx.ModelProto, origin: object) -> dict[str, tu
 
 
 def read_proto(path: Path) -> onnx.ModelProto:
-    require_within(path, path.stat().st_size, "bytes", MAX_WEIGHT_BYTES)
-    content = path.read_bytes()
+    content = read_bytes(path, MAX_WEIGHT_BYTES)
     try:
         proto = onnx.load_model_from_string(content)
     except DecodeError as error:

@@ -80,8 +80,11 @@ def _choices(placer: Placer, harm: dict[str, float], cautious: bool) -> Iterator
     for int8, smaller in pairwise(chain(retreat(placer, harm), [[]])):
         share = placer.network.multiply_add_share(smaller)
         (dropped,) = set(int8).difference(smaller)
-        cautious &= share >= _LEAST_SHARE_AFTER_BARGAINS
-        cautious &= harm[dropped] > _BARGAIN * costs_of_dropping(placer, int8, [dropped])[dropped]
+        cautious = (
+            cautious
+            and share >= _LEAST_SHARE_AFTER_BARGAINS
+            and harm[dropped] > _BARGAIN * costs_of_dropping(placer, int8, [dropped])[dropped]
+        )
         if cautious:
             continue
         is_last = share < LEAST_INT8_SHARE

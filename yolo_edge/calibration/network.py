@@ -32,7 +32,7 @@ class Conv:
 
     @property
     def groups(self) -> int:
-        return int(graph.attribute(self.node, "group", 1))
+        return graph.groups(self.node)
 
     @property
     def grouped_kernel(self) -> Floats:
@@ -43,11 +43,15 @@ class Conv:
 
 @dataclass(frozen=True)
 class FloatNetwork:
-    """`skeleton` is the model without the convolutions' weights, which `convs` holds by name."""
+    """`skeleton` is the model without the convolutions' weights, which `convs` holds by name.
+
+    `floats` are the tensors among `shapes` that hold float32.
+    """
 
     skeleton: onnx.ModelProto
     convs: dict[str, Conv]
     shapes: dict[str, tuple[int, ...]]
+    floats: set[str]
 
     @classmethod
     def read(cls, proto: onnx.ModelProto) -> "FloatNetwork":
@@ -71,7 +75,7 @@ class FloatNetwork:
         needed = {name for node in skeleton.graph.node for name in node.input}
         needed -= {name for conv in convs.values() for name in conv.node.input[1:]}
         skeleton.graph.initializer.extend(t for t in source.initializer if t.name in needed)
-        return cls(skeleton, convs, shapes)
+        return cls(skeleton, convs, shapes, graph.float_tensors(proto))
 
     @property
     def nodes(self) -> Sequence[onnx.NodeProto]:

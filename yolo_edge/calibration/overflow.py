@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from yolo_edge import graph
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.datasets.dataset import spread
@@ -19,7 +18,7 @@ def overflowing_nodes(network: FloatNetwork, pictures: list[Picture]) -> tuple[s
     """The nodes that write or read a value over the limit, and so have to stay in FP32."""
     inputs = (picture.tensor() for picture in spread(pictures, _MOST_PICTURES))
     too_large = set()
-    for values in network.observe(sorted(graph.float_tensors(network.to_proto())), inputs):
+    for values in network.observe(sorted(network.floats), inputs):
         for tensor, value in values.items():
             peak = max(value.max(initial=0), -value.min(initial=0))
             if not np.isfinite(peak):

@@ -87,7 +87,7 @@ class _Checker:
                 yield 10, bool(self._output_scales(node))
             elif kernel is not None:
                 shape = self._stored[kernel.input[0]].dims
-                yield 4, has_int8_kernel(shape, graph.attribute(node, "group", 1))
+                yield 4, has_int8_kernel(shape, graph.groups(node))
         elif node.op_type in MOVERS:
             before, after = self._input_scales(node), self._output_scales(node)
             if None in before:

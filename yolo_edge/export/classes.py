@@ -57,7 +57,7 @@ def _obstacle(model: OnnxModel, ends: list[onnx.NodeProto]) -> str | None:
     readers = graph.consumers(model.proto.graph)
     if model.description.class_activation == "softmax":
         return "its softmax makes each score depend on all the others"
-    if any(node.op_type != "Conv" or graph.attribute(node, "group", 1) > 1 for node in ends):
+    if any(node.op_type != "Conv" or graph.groups(node) > 1 for node in ends):
         return "its heads do not end in plain convolutions"
     outputs = {head.output for head in model.description.heads}
     read_by = {reader.output[0] for node in ends for reader in readers[node.output[0]]}

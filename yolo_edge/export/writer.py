@@ -12,7 +12,7 @@ from yolo_edge.darknet.layers.base import BATCH_NORM_EPSILON, IMAGE, LEAKY_SLOPE
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.description import BuildOptions
 from yolo_edge.errors import YoloEdgeError
-from yolo_edge.graph import add_node
+from yolo_edge.graph import add_node, declare
 from yolo_edge.onnx_model import INPUT_NAME, OnnxModel
 
 # The newest that TensorRT 8.6 reads.
@@ -29,19 +29,15 @@ def write_onnx(model: DarknetModel) -> OnnxModel:
         opset_import=[helper.make_opsetid("", OPSET)],
     )
     proto.graph.name = "network"
-    proto.graph.input.append(_declare(INPUT_NAME, graph.input))
+    proto.graph.input.append(declare(INPUT_NAME, ("batch", *graph.input)))
     writer = _Writer(model, proto)
     for index, layer in enumerate(graph.layers):
         writer.add(index, layer)
     for index in graph.outputs:
         layer = graph.layers[index]
         shape = layer.shape[:1] if isinstance(layer, Softmax) else layer.shape
-        proto.graph.output.append(_declare(writer.tensors[index], shape))
+        proto.graph.output.append(declare(writer.tensors[index], ("batch", *shape)))
     return OnnxModel(proto, model.description, BuildOptions())
-
-
-def _declare(name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ("batch", *shape))
 
 
 class _Writer:

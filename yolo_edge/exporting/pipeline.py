@@ -68,8 +68,7 @@ def export_model(model: Path | None, options: ExportOptions) -> Path:
     if options.classes:
         wanted = keep_classes(wanted, options.classes)
     dataset = load_dataset(options.data) if options.data else None
-    quantises = wanted.build.precision == "int8" != loaded.onnx.build.precision
-    pictures = _gather_pictures(replace(loaded, onnx=wanted), options, dataset, quantises)
+    pictures = _gather_pictures(loaded, wanted, options, dataset)
     unchanged = wanted.build == loaded.onnx.build and not options.classes
     if loaded.is_export and unchanged and not options.output:
         engine = _checked_engine(wanted, loaded.path.parent, pictures)
@@ -165,11 +164,12 @@ def _earlier_findings(model: Path) -> Int8Report | None:
 
 
 def _gather_pictures(
-    loaded: LoadedModel, options: ExportOptions, dataset: Dataset | None, quantises: bool
+    loaded: LoadedModel, wanted: OnnxModel, options: ExportOptions, dataset: Dataset | None
 ) -> list[Picture]:
-    spec = loaded.onnx.description.input
+    spec = wanted.description.input
+    quantises = wanted.build.precision == "int8" != loaded.onnx.build.precision
     if options.calib and quantises and not dataset:
-        return gather(options.calib, spec, partial(can_judge, loaded.onnx))
+        return gather(options.calib, spec, partial(can_judge, wanted))
     if options.calib:
         return gather(options.calib, spec)
     if dataset:

@@ -3,6 +3,9 @@
 import math
 from collections import Counter
 
+from msgspec import structs
+
+from yolo_edge.boxes import Placement
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.description import Description
 
@@ -13,16 +16,16 @@ _LEAST_SAVING = 0.15
 
 def suggest_size(description: Description, pictures: list[Picture]) -> tuple[int, int] | None:
     """The least (width, height) that holds most pictures as large as a letterbox would."""
-    spec = description.input
-    stride = spec.width // min(head.columns for head in description.heads)
+    spec, stride = (
+        structs.replace(description.input, resize="letterbox"),
+        description.largest_stride,
+    )
     if not pictures or description.box_coding == "pixels":
         return None
 
     def snug(picture: Picture) -> tuple[int, int]:
-        width, height = picture.place.source_width, picture.place.source_height
-        gain = min(spec.width / width, spec.height / height)
-        columns, rows = (math.ceil(round(side * gain) / stride) for side in (width, height))
-        return max(columns, 1) * stride, max(rows, 1) * stride
+        place = Placement.fit(picture.place.source_width, picture.place.source_height, spec)
+        return math.ceil(place.width / stride) * stride, math.ceil(place.height / stride) * stride
 
     ((size, count),) = Counter(map(snug, pictures)).most_common(1)
     saving = 1 - math.prod(size) / (spec.width * spec.height)

@@ -91,11 +91,11 @@ class Cut:
                 scale, np.split(head, np.cumsum(self.channels)[:-1]), strict=True
             )
         }
-        quantised = any("Quantize" in node.op_type for node in self._tail().graph.node)
-        tolerance = _QUANTISED_TOLERANCE if quantised else _TOLERANCE
         for layout in family.layouts:
             if fits(layout, self._shapes[self._output], len(description.names)):
                 tail = self._tail()
+                quantised = any("Quantize" in node.op_type for node in tail.graph.node)
+                tolerance = _QUANTISED_TOLERANCE if quantised else _TOLERANCE
                 restated = restate(tail, layout, description)
                 theirs = _objects(
                     [head[0] for head in cpu_session(tail).run(None, feeds)], restated
@@ -111,8 +111,7 @@ class Cut:
         del proto.graph.output[:]
         for scale, head in zip(self.scales, description.heads, strict=True):
             kind, axis = ("Concat", 1) if scale[1:] else ("Identity", None)
-            name = head.output
-            proto.graph.node.append(helper.make_node(kind, scale, [name], name, axis=axis))
+            name = graph.add_node(proto, kind, *scale, name=head.output, axis=axis)
             proto.graph.output.append(helper.make_empty_tensor_value_info(name))
         return proto
 

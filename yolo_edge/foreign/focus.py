@@ -28,7 +28,7 @@ def merge_focus(proto: onnx.ModelProto) -> None:
         max(
             *graph.attribute(conv, "strides", [1]),
             *graph.attribute(conv, "dilations", [1]),
-            graph.attribute(conv, "group", 1),
+            graph.groups(conv),
         )
         > 1
     ):

@@ -45,7 +45,7 @@ def pinned(proto: onnx.ModelProto, size: tuple[int, int]) -> onnx.ModelProto:
     batch = max(image.type.tensor_type.shape.dim[0].dim_value, 1)
     _rename(proto.graph, {INPUT_NAME: f"{INPUT_NAME}.inner", image.name: INPUT_NAME})
     del proto.graph.input[:], proto.graph.value_info[:]
-    proto.graph.input.append(_declare(INPUT_NAME, (batch, 3, *size[::-1])))
+    proto.graph.input.append(graph.declare(INPUT_NAME, (batch, 3, *size[::-1])))
     for output in proto.graph.output:
         output.type.tensor_type.ClearField("shape")
     # Exporters write the newest that they know, and an older ONNX Runtime refuses that.
@@ -102,7 +102,7 @@ def bare(proto: onnx.ModelProto, batch: int | str) -> onnx.ModelProto:
     shapes = graph.shapes(proto)
     graph.drop_unread_constants(proto.graph)
     image, *heads = (
-        _declare(value.name, (batch, *shapes[value.name][1:]))
+        graph.declare(value.name, (batch, *shapes[value.name][1:]))
         for value in (*proto.graph.input, *proto.graph.output)
     )
     return helper.make_model_gen_version(
@@ -125,19 +125,17 @@ def resized(model: OnnxModel, size: tuple[int, int]) -> OnnxModel:
         )
     width, height = size
     heads = []
-    for head, output in zip(model.description.heads, proto.graph.output, strict=True):
+    for head in model.description.heads:
         stride = spec.width // head.columns
         if width % stride or height % stride:
-            largest = spec.width // min(head.columns for head in model.description.heads)
+            largest = model.description.largest_stride
             raise YoloEdgeError(f"Both sides of --size have to be multiples of {largest}.")
         heads.append(structs.replace(head, rows=height // stride, columns=width // stride))
-        channels = output.type.tensor_type.shape.dim[1].dim_value
-        output.CopyFrom(
-            _declare(output.name, ("batch", channels, height // stride, width // stride))
-        )
-    proto.graph.input[0].CopyFrom(_declare(INPUT_NAME, ("batch", 3, height, width)))
+    proto.graph.input[0].CopyFrom(graph.declare(INPUT_NAME, ("batch", 3, height, width)))
     spec = structs.replace(spec, width=width, height=height)
     description = structs.replace(model.description, input=spec, heads=tuple(heads))
+    for head, output in zip(heads, proto.graph.output, strict=True):
+        output.CopyFrom(graph.declare(output.name, ("batch", *description.shape_of(head))))
     return replace(model, description=description)
 
 
@@ -218,10 +216,6 @@ def _rename(source: onnx.GraphProto, new: dict[str, str]) -> None:
     for node in source.node:
         node.input[:] = [new.get(name, name) for name in node.input]
         node.output[:] = [new.get(name, name) for name in node.output]
-
-
-def _declare(name: str, shape: tuple[int | str, ...]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
 
 def _opset(proto: onnx.ModelProto) -> int:

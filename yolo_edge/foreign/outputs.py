@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import onnx
 from msgspec import structs
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from yolo_edge import graph
 from yolo_edge.description import Description, Head
@@ -81,12 +81,10 @@ def restate(proto: onnx.ModelProto, layout: Layout, base: Description) -> Descri
     del proto.graph.output[:]
     end = 0
     for head in description.heads:
-        sides = (shape[0], description.anchor_channels, head.rows, head.columns)
+        sides = (shape[0], *description.shape_of(head))
         cells = add("Slice", output, [end], [end := end + head.rows * head.columns], [2])
         add("Reshape", cells, sides, name=head.output)
-        proto.graph.output.append(
-            helper.make_tensor_value_info(head.output, TensorProto.FLOAT, sides)
-        )
+        proto.graph.output.append(graph.declare(head.output, sides))
     return description
 
 

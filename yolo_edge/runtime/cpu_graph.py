@@ -70,7 +70,7 @@ def _is_pointwise(node: onnx.NodeProto, stored: dict[str, onnx.TensorProto]) -> 
     return (
         _is_plain_convolution(node, stored)
         and stored[node.input[1]].dims[2:] == [1, 1]
-        and max(_groups(node), *graph.attribute(node, "strides", [1])) == 1
+        and max(graph.groups(node), *graph.attribute(node, "strides", [1])) == 1
         and not any(graph.attribute(node, "pads", ()))
     )
 
@@ -95,7 +95,7 @@ def widen_narrow_layers(proto: onnx.ModelProto) -> None:
             node.op_type == "LeakyRelu"
             and 2 * narrow.get(source := node.input[0], _BLOCK) <= _BLOCK
             and (makers[source].op_type, len(readers[source])) == ("Conv", 1)
-            and all(r.op_type == "Conv" and _groups(r) == 1 for r in readers[node.output[0]])
+            and all(r.op_type == "Conv" and graph.groups(r) == 1 for r in readers[node.output[0]])
         ):
             factors |= {source: -1, node.output[0]: -graph.attribute(node, "alpha", 0.01)}
             node.op_type = "Relu"
@@ -105,7 +105,7 @@ def widen_narrow_layers(proto: onnx.ModelProto) -> None:
             continue
         read, made = node.input[0], node.output[0]
         kernel, bias = (to_array(stored[name]) for name in node.input[1:])
-        if _groups(node) > 1:
+        if graph.groups(node) > 1:
             next(item for item in node.attribute if item.name == "group").i = _BLOCK
         elif read in narrow:
             kernel = _widened(kernel.swapaxes(0, 1), factors.get(read, 0)).swapaxes(0, 1)
@@ -123,10 +123,6 @@ def _widened(values: Floats, factor: float) -> Floats:
     return np.concatenate((values, np.float32(factor) * values, zeros))[:_BLOCK]
 
 
-def _groups(conv: onnx.NodeProto) -> int:
-    return int(graph.attribute(conv, "group", 1))
-
-
 def _narrow_tensors(proto: onnx.ModelProto, stored: dict[str, onnx.TensorProto]) -> dict[str, int]:
     """For each tensor that can be widened, how many channels it has."""
     fixed = {value.name for value in (*proto.graph.input, *proto.graph.output)}
@@ -141,7 +137,7 @@ def _narrow_tensors(proto: onnx.ModelProto, stored: dict[str, onnx.TensorProto])
         for node in proto.graph.node:
             if not _is_plain_convolution(node, stored):
                 tensors, passes = [*node.input, *node.output], node.op_type in _ELEMENTWISE
-            elif _groups(node) > 1:
+            elif graph.groups(node) > 1:
                 tensors, passes = [node.input[0], *node.output], stored[node.input[1]].dims[1] == 1
             else:
                 continue

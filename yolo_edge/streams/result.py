@@ -35,10 +35,6 @@ class Result:
     names: Sequence[str] = field(repr=False)
 
     def to_json(self) -> str:
-        found = self.detections
-        rows = zip(
-            found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True
-        )
         return json.dumps(
             {
                 "source": self.origin,
@@ -48,12 +44,12 @@ class Result:
                 "height": self.frame.height,
                 "detections": [
                     {
-                        "box": [round(edge, 2) for edge in box],
+                        "box": [round(edge, 2) for edge in box.tolist()],
                         "score": round(score, 4),
                         "class_id": class_id,
                         "label": self.names[class_id],
                     }
-                    for box, score, class_id in rows
+                    for box, score, class_id in self.detections
                 ],
             }
         )

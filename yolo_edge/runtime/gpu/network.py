@@ -46,6 +46,5 @@ def tensor_shapes(description: Description, batch: int) -> dict[str, tuple[int, 
         INPUT_NAME: (batch, 3, description.input.height, description.input.width)
     }
     for head in description.heads:
-        channels = len(head.anchors) * description.anchor_channels
-        shapes[head.output] = (batch, channels, head.rows, head.columns)
+        shapes[head.output] = (batch, *description.shape_of(head))
     return shapes
