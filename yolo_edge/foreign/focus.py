@@ -1,7 +1,7 @@
 """The stem of YOLOX and of early v5, as the one convolution that it equals.
 
-Their "Focus" deals each 2 x 2 block of pixels out to 12 channels. Its strided copies are slow
-everywhere, and DLA lacks them. A kernel twice as wide, with a stride of 2, reads the same pixels.
+Their "Focus" deals each 2 x 2 block of pixels out to 12 channels. A kernel twice as wide, with a
+stride of 2, reads the same pixels without those strided copies.
 """
 
 import numpy as np

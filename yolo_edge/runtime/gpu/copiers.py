@@ -1,10 +1,10 @@
-"""Copying a batch's frames on several cores. One core cannot fill the memory's bandwidth."""
+"""Copying a batch's frames on several cores. The gain is not measured on a GPU or a Jetson."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 _SHARES = 4
-# For less than this, waking a thread costs about what it saves.
+# Reasoned, not measured: for less than this, waking a thread costs about what it saves.
 _LEAST_SHARE_BYTES = 1 << 20
 _HELPERS = ThreadPoolExecutor(_SHARES - 1, "copy")
 

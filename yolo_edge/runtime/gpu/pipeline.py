@@ -173,7 +173,7 @@ def run_and_record(gpu: Gpu, capture: Callable[[Enqueue], Enqueue], plain: Enque
     try:
         return capture(plain)
     except CaptureError as error:
-        log.warning("No CUDA graph, so the network runs slower: %s", str(error))
+        log.warning("No CUDA graph, so each launch is made separately: %s", str(error))
         return plain
     finally:
         if collecting:
