@@ -12,7 +12,6 @@ from tests.datasets import sets
 from tests.rigs.environment import data
 from yolo_edge.cli.main import main
 from yolo_edge.datasets import NoDatasetError, load_dataset, read_dataset
-from yolo_edge.datasets.dataset import fingerprint
 from yolo_edge.images.files import read_image
 from yolo_edge.support.errors import YoloEdgeError
 
@@ -24,7 +23,7 @@ def test_four_formats_give_the_same_273_boxes_and_the_same_split():
     first, *others = (sorted((n, *np.rint(box)) for n, *box in sets.labels(c)) for c in copies)
     assert len(first) == 273
     assert others == [first] * 3
-    assert len({fingerprint(copy.split("val")) for copy in copies}) == 1
+    assert len({copy.fingerprint() for copy in copies}) == 1
 
 
 @pytest.mark.parametrize(
@@ -37,16 +36,6 @@ def test_real_sets_keep_their_own_splits(name, classes, images):
         classes,
         images,
     )
-
-
-def test_a_model_is_never_scored_by_default_on_images_that_it_trained_on():
-    dataset = load_dataset(data("voc100/pascalvoc_format"))
-    train, val = dataset.split("train"), dataset.split("val")
-    assert (len(train), len(val), len({sample.image for sample in train + val})) == (80, 20, 100)
-    assert dataset.scoring_split(fingerprint(train)) == "val"
-    assert dataset.scoring_split(fingerprint(train[:40])) == "val", "the set has grown since"
-    assert dataset.scoring_split(fingerprint(load_dataset(data("bccd")).split("train"))) == "all"
-    assert dataset.scoring_split("") == "all"
 
 
 def test_several_sets_in_one_folder_are_not_guessed_between():

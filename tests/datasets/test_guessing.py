@@ -7,7 +7,7 @@ import pytest
 from tests.datasets import sets
 from tests.datasets.sets import BOXES, ROWS, picture, read, write
 from yolo_edge.datasets import load_dataset, read_dataset
-from yolo_edge.datasets.dataset import split_in
+from yolo_edge.datasets.split_names import split_in
 from yolo_edge.support.errors import YoloEdgeError
 
 

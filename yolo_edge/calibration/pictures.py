@@ -14,8 +14,9 @@ import numpy as np
 from tqdm import tqdm
 
 from yolo_edge.datasets import Dataset, NoDatasetError, load_dataset
-from yolo_edge.datasets.dataset import split_in, spread
+from yolo_edge.datasets.dataset import spread
 from yolo_edge.datasets.locating import as_posix
+from yolo_edge.datasets.split_names import split_in
 from yolo_edge.datasets.text import lines_of
 from yolo_edge.images.files import images_under, read_image
 from yolo_edge.images.frames import Frame

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_edge.datasets.dataset import UNSPLIT, Dataset, Sample
+from yolo_edge.datasets.dataset import Dataset, Sample
 from yolo_edge.datasets.locating import StemIndex, as_posix, image_index
 from yolo_edge.datasets.overlap import separate
 from yolo_edge.datasets.problems import Outcome, Place, Problem
 from yolo_edge.datasets.shapes import Box, as_number, scaled, turned
+from yolo_edge.datasets.split_names import UNSPLIT
 from yolo_edge.images.files import (
     UNREAD_FORMAT,
     ImageHeader,

@@ -7,10 +7,11 @@ from pathlib import Path
 import msgspec
 
 from yolo_edge.datasets.builder import Builder, Label
-from yolo_edge.datasets.dataset import Dataset, split_in
+from yolo_edge.datasets.dataset import Dataset
 from yolo_edge.datasets.guessing import Wanted, find_images
 from yolo_edge.datasets.locating import IMAGE_FOLDERS
 from yolo_edge.datasets.problems import Place
+from yolo_edge.datasets.split_names import split_in
 from yolo_edge.datasets.text import is_true
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.files import read_bytes, read_text

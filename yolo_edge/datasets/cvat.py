@@ -8,11 +8,12 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from yolo_edge.datasets.builder import Builder, Label
-from yolo_edge.datasets.dataset import Dataset, split_in
+from yolo_edge.datasets.dataset import Dataset
 from yolo_edge.datasets.guessing import Wanted, find_images
 from yolo_edge.datasets.locating import IMAGE_FOLDERS
 from yolo_edge.datasets.problems import Place
 from yolo_edge.datasets.shapes import Box, as_number, bounding_box
+from yolo_edge.datasets.split_names import split_in
 from yolo_edge.datasets.text import is_true
 from yolo_edge.datasets.xml_files import XML_ERRORS, parse_xml, place_of, xml_start
 from yolo_edge.images.files import is_image

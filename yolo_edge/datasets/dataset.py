@@ -1,33 +1,22 @@
 """A labelled set of images, whichever format it came from."""
 
-import hashlib
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_edge.datasets import fingerprints
+from yolo_edge.datasets.holding_out import automatic_split
 from yolo_edge.datasets.problems import Problem
+from yolo_edge.datasets.split_names import SPLIT_WORDS, UNSPLIT
 from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import YoloEdgeError
 
 Item = TypeVar("Item")
-
-UNSPLIT = "all"
-_HELD_OUT_SHARE = 0.2
-_MOST_HELD_OUT = 5000
-SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
 
 
 class NoDatasetError(YoloEdgeError):
@@ -57,13 +46,17 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`splits` are the set's own. One with none has the single split "all"."""
+    """`splits` are the set's own. One with none has the single split "all".
+
+    `trained_on` has the fingerprints of the models in hand that learnt from this set.
+    """
 
     path: Path
     format: str
     names: tuple[str, ...]
     splits: dict[str, list[Sample]]
     problems: list[Problem]
+    trained_on: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -71,30 +64,81 @@ class Dataset:
         return self.path.name if self.path.is_dir() else "/".join(self.path.parts[-2:])
 
     def split(self, name: str) -> list[Sample]:
-        """One of the set's splits, or "all". Without a val split, a fixed share of train is it."""
+        """One of the set's splits, or "all". Without a val split, a share of train is it."""
         name = name if name in self.splits else SPLIT_WORDS.get(name, name)
         if name == UNSPLIT:
             return list({s.image: s for part in self.splits.values() for s in part}.values())
-        if name in ("train", "val") and "val" not in self.splits:
-            pool = self.splits.get("train") or self.splits.get(UNSPLIT)
-            if pool:
-                train, val = hold_out(pool, lambda sample: sample.image)
-                return train if name == "train" else val
+        if name in ("train", "val") and self._pool:
+            return self._training() if name == "train" else self._validation()
         if name not in self.splits:
             raise YoloEdgeError(
                 f"{self.path} has no split {name!r}. It has: {', '.join(self.splits)}."
             )
         return self.splits[name]
 
-    def scoring_split(self, *trained_on: str) -> str:
-        """The split to score models on, given the `fingerprint` of each one's training images."""
+    def for_models(self, *trained_on: str) -> "Dataset":
+        """The set with an automatic val split that none of these models was trained on.
+
+        Each argument is a model's `fingerprint`.
+        """
+        images = [sample.image for sample in self._pool]
+        own = tuple(text for text in trained_on if fingerprints.was_trained_on(text, images))
+        return replace(self, trained_on=own) if own else self
+
+    def scoring_split(self) -> str:
+        """The split to score models on. Call `for_models` first."""
         for name in ("val", "test"):
             if name in self.splits:
                 return name
-        trainable = self.splits.keys() & {"train", UNSPLIT}
-        marks = " ".join(trained_on).split()
-        seen = trainable and _marks(self.split(UNSPLIT)).intersection(marks)
-        return "val" if seen else UNSPLIT
+        return "val" if self.trained_on else UNSPLIT
+
+    def fingerprint(self) -> str:
+        """What a model that is trained on this set records of it."""
+        training, validation = ([s.image for s in self.split(name)] for name in ("train", "val"))
+        return fingerprints.fingerprint(training, validation)
+
+    @property
+    def _pool(self) -> list[Sample]:
+        """The images to split automatically. There are none if the set has a val split."""
+        if "val" in self.splits:
+            return []
+        return self.splits.get("train") or self.splits.get(UNSPLIT, [])
+
+    @cached_property
+    def _automatic(self) -> tuple[list[Sample], list[Sample]]:
+        pool = self._pool
+        classes = [set(sample.class_ids.tolist()) for sample in pool]
+        training, validation = automatic_split([sample.image for sample in pool], classes)
+        return [pool[at] for at in training], [pool[at] for at in validation]
+
+    @cached_property
+    def unseen(self) -> set[Path]:
+        """The images that all the models of `trained_on` were validated on."""
+        images = [sample.image for sample in self._pool]
+        held_out = (fingerprints.held_out_from(text, images) for text in self.trained_on)
+        return set(images).intersection(*held_out)
+
+    def _validation(self) -> list[Sample]:
+        if not self.trained_on:
+            return self._automatic[1]
+        if not self.unseen:
+            raise YoloEdgeError(
+                f"No image of {self.path} is known to have been held out from the training of "
+                f"{'all these models' if self.trained_on[1:] else 'this model'}. Give the set a "
+                "val split of new images, or pass --split all if none of them was trained on."
+            )
+        return _shuffled([sample for sample in self._pool if sample.image in self.unseen])
+
+    def _training(self) -> list[Sample]:
+        training, validation = self._automatic
+        if not self.trained_on or self.unseen == {sample.image for sample in validation}:
+            return training
+        return _shuffled([sample for sample in self._pool if sample.image not in self.unseen])
+
+
+def _shuffled(samples: list[Sample]) -> list[Sample]:
+    """In the automatic split's order."""
+    return sorted(samples, key=lambda sample: fingerprints.digest(sample.image.stem))
 
 
 def with_sorted_names(dataset: Dataset) -> Dataset:
@@ -106,41 +150,7 @@ def with_sorted_names(dataset: Dataset) -> Dataset:
     return replace(dataset, names=tuple(sorted(dataset.names)))
 
 
-def fingerprint(samples: Iterable[Sample]) -> str:
-    """Marks of a few of the images' names, which still tell the set after it moves or grows."""
-    return " ".join(sorted(_marks(samples))[-16:])
-
-
-def _marks(samples: Iterable[Sample]) -> set[str]:
-    return {_digest(sample.image.stem)[:12] for sample in samples}
-
-
-def split_in(*texts: str) -> str:
-    """The split that names of files or folders, such as instances_val2017, stand for.
-
-    A name that is nothing but a split's comes first, as `val` does in train_test_split/val. In a
-    longer name the last word counts, as in test_tubes_train.
-    """
-    names = [re.findall("[a-z]+", text.lower()) for text in texts]
-    plain_first = sorted(names, key=lambda words: len(words) > 1)
-    words = (word for words in plain_first for word in reversed(words))
-    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), UNSPLIT)
-
-
 def spread(items: Sequence[Item], most: int) -> list[Item]:
     """All of `items`, or `most` of them at even steps."""
     count = min(most, len(items))
     return [items[number * len(items) // count] for number in range(count)]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
-
-
-def hold_out(samples: list[Item], image: Callable[[Item], Path]) -> tuple[list[Item], list[Item]]:
-    """Ordered by a hash of the name, so adding an image moves at most one other across."""
-    if len(samples) < 2:
-        return samples, samples
-    shuffled = sorted(samples, key=lambda sample: _digest(image(sample).stem))
-    count = min(max(1, round(len(samples) * _HELD_OUT_SHARE)), _MOST_HELD_OUT)
-    return shuffled[count:], shuffled[:count]

@@ -11,7 +11,6 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from yolo_edge.datasets.builder import Builder
-from yolo_edge.datasets.dataset import UNSPLIT, split_in
 from yolo_edge.datasets.locating import (
     IMAGE_FOLDERS,
     Found,
@@ -21,6 +20,7 @@ from yolo_edge.datasets.locating import (
     stem_key,
 )
 from yolo_edge.datasets.problems import Place
+from yolo_edge.datasets.split_names import UNSPLIT, split_in
 from yolo_edge.images.files import UNREAD_FORMAT, is_image, is_unread_image
 
 GUESSED = "a path does not exist as written, and was guessed"

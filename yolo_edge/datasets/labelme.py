@@ -8,11 +8,12 @@ from pathlib import Path
 import msgspec
 
 from yolo_edge.datasets.builder import Builder, Label
-from yolo_edge.datasets.dataset import Dataset, split_in, with_sorted_names
+from yolo_edge.datasets.dataset import Dataset, with_sorted_names
 from yolo_edge.datasets.guessing import Wanted, find_images
 from yolo_edge.datasets.locating import as_posix
 from yolo_edge.datasets.problems import Place
 from yolo_edge.datasets.shapes import NO_BOX, Box, bounding_box
+from yolo_edge.datasets.split_names import split_in
 from yolo_edge.datasets.text import is_true, json_ends
 from yolo_edge.images.files import is_image
 from yolo_edge.support.errors import YoloEdgeError

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from yolo_edge.datasets.builder import Builder
 from yolo_edge.datasets.classes import numbers_as_names
 from yolo_edge.datasets.data_yaml import parse_data_yaml
-from yolo_edge.datasets.dataset import SPLIT_WORDS, UNSPLIT, Dataset, split_in
+from yolo_edge.datasets.dataset import Dataset
 from yolo_edge.datasets.guessing import DOUBTFUL, GUESSED, is_from_elsewhere
 from yolo_edge.datasets.locating import Found, as_posix, locate
 from yolo_edge.datasets.problems import Place
+from yolo_edge.datasets.split_names import SPLIT_WORDS, UNSPLIT, split_in
 from yolo_edge.datasets.text import lines_of
 from yolo_edge.datasets.yolo import read_yolo
 from yolo_edge.images.files import is_image, is_unread_image

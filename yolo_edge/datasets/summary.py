@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from yolo_edge.datasets.dataset import Dataset, Sample
+from yolo_edge.datasets.leaks import find_leaks, leak_counts
 from yolo_edge.support.arrays import Indices
 
 _PERCENTILES = (0, 5, 50, 95, 100)
@@ -14,7 +15,7 @@ _FEW_BOXES = 10
 
 
 def summary(dataset: Dataset) -> Iterator[str]:
-    """Counts, class balance and box sizes, then every problem."""
+    """Counts, class balance and box sizes, then every leak and problem."""
     splits = dataset.splits
     yield f"{dataset.path}: {dataset.format}, {len(dataset.names)} classes\n"
     width = max(map(len, ("empty images", *dataset.names)))
@@ -46,6 +47,10 @@ def summary(dataset: Dataset) -> Iterator[str]:
     for a, b in combinations(splits, 2):  # Reading has already parted train from the others.
         if both := {s.image for s in splits[a]} & {s.image for s in splits[b]}:
             yield f"{len(both)} images are in both {a} and {b}, which flatters the scores."
+    leaks = find_leaks(splits)
+    for leak in leaks:
+        yield f"leak: {leak.image} is {leak.relation} {leak.twin}"
+    yield from leak_counts(leaks, splits)
     for problem in dataset.problems:
         yield f"{problem.outcome}: {problem}"
     outcomes = Counter(problem.outcome for problem in dataset.problems)

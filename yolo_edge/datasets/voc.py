@@ -6,11 +6,12 @@ from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element
 
 from yolo_edge.datasets.builder import Builder, Label
-from yolo_edge.datasets.dataset import UNSPLIT, Dataset, split_in, with_sorted_names
+from yolo_edge.datasets.dataset import Dataset, with_sorted_names
 from yolo_edge.datasets.guessing import in_another_split
 from yolo_edge.datasets.locating import StemIndex, as_posix, image_index
 from yolo_edge.datasets.problems import Place
 from yolo_edge.datasets.shapes import as_number
+from yolo_edge.datasets.split_names import UNSPLIT, split_in
 from yolo_edge.datasets.text import is_true, lines_of
 from yolo_edge.datasets.xml_files import XML_ERRORS, parse_xml, place_of, xml_start
 from yolo_edge.images.files import is_image

@@ -103,7 +103,8 @@ def evaluate(
             match_classes(detector.names, dataset.names)
         if report is not None:
             report.mkdir(parents=True, exist_ok=True)
-        split = split or dataset.scoring_split(*(d.description.trained_on for d in detectors))
+        dataset = dataset.for_models(*(d.description.trained_on for d in detectors))
+        split = split or dataset.scoring_split()
         comparisons = _compare(detectors, dataset, split, conf)
 
     names = _short_names(models)

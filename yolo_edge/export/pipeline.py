@@ -51,7 +51,8 @@ def export_model(model: Path | None, options: ExportOptions) -> ExportResult:
     _refuse_conflicts(loaded, wanted, options)
     if options.classes:
         wanted = keep_classes(wanted, options.classes)
-    dataset = load_dataset(options.data) if options.data else None
+    trained_on = wanted.description.trained_on
+    dataset = load_dataset(options.data).for_models(trained_on) if options.data else None
     pictures = _gather_pictures(loaded, wanted, options, dataset)
     report, pairs = _first_report(loaded, wanted)
     if _changes_nothing(loaded, wanted) and not options.output:

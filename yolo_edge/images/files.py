@@ -133,6 +133,17 @@ def check_image(path: Path) -> None:
         _decoded(path, image, "GRAY", min_width=1, min_height=1)
 
 
+def read_thumbnail(path: Path, side: int) -> Pixels:
+    """The upright image in grey, squeezed into a square. A JPEG is decoded at a reduced size."""
+    with _opened(path) as (image, header):
+        # Several pixels for each of the thumbnail's, so that a resized copy gives the same one.
+        pixels = _decoded(path, image, "GRAY", min_width=4 * side, min_height=4 * side)
+        turn = 1 if image.format == "TIFF" else header.orientation
+    grey = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY) if pixels.shape[2] == 3 else pixels
+    small = cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
+    return _upright(cast(Pixels, small), turn)
+
+
 def encode_image(image: Pixels, suffix: str) -> bytes:
     """The content of a file with that suffix, for any suffix that we read."""
     if (name := _FORMAT_OF.get(suffix.lower())) is None:

@@ -16,7 +16,8 @@ from torch.optim import Optimizer
 from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.datasets.damage import find_damage
-from yolo_edge.datasets.dataset import hold_out, split_in
+from yolo_edge.datasets.fingerprints import split_by_name
+from yolo_edge.datasets.split_names import split_in
 from yolo_edge.images.files import images_among, is_image, read_image
 from yolo_edge.loading.checkpoint import BEST_FILE, Model
 from yolo_edge.model.description import InputSpec
@@ -76,7 +77,7 @@ class ImageTree:
             raise YoloEdgeError(f"{splits['val']} needs its images in a subfolder for each class.")
         if not val:
             for name, images in train.items():
-                train[name], val[name] = hold_out(images, lambda image: image)
+                train[name], val[name] = split_by_name(images)
         ids = {name: index for index, name in enumerate(train)}
         return cls(
             tuple(map(printable, ids)), _readable(train, ids, root), _readable(val, ids, root)

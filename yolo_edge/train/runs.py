@@ -14,7 +14,8 @@ from yolo_edge.darknet.architectures import DEFAULT_ARCHITECTURE
 from yolo_edge.darknet.layers import Convolution
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.datasets import load_dataset, usable
-from yolo_edge.datasets.dataset import spread
+from yolo_edge.datasets.dataset import Dataset, spread
+from yolo_edge.datasets.leaks import find_leaks, leak_counts
 from yolo_edge.loading.checkpoint import BEST_FILE, Checkpoint, Model
 from yolo_edge.loading.published import fetch
 from yolo_edge.model.graph import shapes
@@ -186,14 +187,14 @@ def _prepared(
         _require_same_classes(start, tree.names, settings)
         yield ClassificationTask(settings, tree, start.model.description.input, hardware), start
         return
-    dataset = usable(load_dataset(Path(settings.data)), "train", "val")
+    source = last.model if last else source_of(settings)
+    dataset = _training_data(settings, source, hardware)
     if last:
         model = last.model
     else:
-        source = source_of(settings)
         model = starting_detector(settings, dataset, source)
         settings = state.settings = structs.replace(settings, fine_tuning=is_whole_detector(source))
-        del source  # It would stay in memory for the whole run.
+    del source  # It would stay in memory for the whole run.
     images = tuple(sample.image for sample in spread(dataset.split("train"), _CALIBRATION_IMAGES))
     start = Checkpoint(model, images, state_tensors=last.state_tensors if last else {})
     _require_same_classes(start, dataset.names, settings)
@@ -201,6 +202,18 @@ def _prepared(
         raise YoloEdgeError(f"The validation images of {dataset.path} have no labelled object.")
     with ShrunkImages(model.description.input) as shrunk:
         yield DetectionTask(settings, dataset, model.description, shrunk, hardware), start
+
+
+def _training_data(settings: Settings, source: Model | None, hardware: Hardware) -> Dataset:
+    """The splits train and val. An automatic val split is one that `source` has not learnt."""
+    dataset = load_dataset(Path(settings.data))
+    if source and (as_before := dataset.for_models(source.description.trained_on)).unseen:
+        dataset = as_before
+    if "val" in dataset.splits and hardware.leads:
+        given = {name: dataset.split(name) for name in ("train", "val")}
+        for line in leak_counts(find_leaks(given), given):
+            log.warning("%s `yolo-edge data check %s` lists them.", line, dataset.path)
+    return usable(dataset, "train", "val")
 
 
 def _require_same_classes(start: Checkpoint, names: tuple[str, ...], settings: Settings) -> None:

@@ -12,7 +12,6 @@ from yolo_edge.darknet.layers import Graph
 from yolo_edge.darknet.model import DarknetModel, describe
 from yolo_edge.darknet.weights import Weights, tensor_shapes
 from yolo_edge.datasets import Dataset
-from yolo_edge.datasets.dataset import fingerprint
 from yolo_edge.loading.checkpoint import Model
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.support.errors import YoloEdgeError
@@ -54,7 +53,7 @@ def starting_detector(settings: Settings, dataset: Dataset, source: Model | None
         model.description,
         # The size to train at is no reason to pad every frame to it later.
         input=structs.replace(model.description.input, fixed=False),
-        trained_on=fingerprint(dataset.split("train")),
+        trained_on=dataset.fingerprint(),
         licence=source.description.licence if source else model.description.licence,
         conf=None,
     )

@@ -1,0 +1,156 @@
+"""Which images are copies of each other, and which are frames of one clip.
+
+Images are compared as small grey thumbnails, each with a fixed number of others, so the work grows
+in step with their number.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from yolo_edge.datasets.split_names import SPLIT_WORDS
+from yolo_edge.images.files import read_thumbnail
+from yolo_edge.support.arrays import Floats, Indices
+from yolo_edge.support.errors import ImageError
+
+_SIDE = 16
+_IMAGES_A_TASK = 4096
+# These three are in grey levels. A flatter thumbnail says nothing about its image.
+_LEAST_CONTRAST = 2.0
+_COPY_LARGEST_DIFFERENCE = 8.0
+_COPY_MEAN_DIFFERENCE = 1.5
+_SAME_SCENE_CORRELATION = 0.8
+# Recompressed copies share a 16-bit hash over half the time, so one of 12 hashes finds them.
+_HASHES, _HASH_BITS = 12, 16
+# Roboflow names each augmented copy of a.jpg like a_jpg.rf.<32 hexadecimal digits>.
+_ROBOFLOW_ENDING = re.compile(r"(_[A-Za-z]{3,4})?\.rf\.[0-9a-f]{32}")
+_NUMBER = re.compile(r"\d+")
+
+
+class Origin(NamedTuple):
+    """The photograph or frame that a file was made from. Origins sort in the order of time.
+
+    `series` is its folder, less any split's name, and its name with the `numbers` taken out.
+    """
+
+    series: tuple[str, ...]
+    numbers: tuple[int, ...]
+
+    @classmethod
+    def of(cls, image: Path) -> "Origin":
+        name = _ROBOFLOW_ENDING.sub("", image.stem)
+        folders = (part for part in image.parts[:-1] if part.lower() not in SPLIT_WORDS)
+        return cls((*folders, _NUMBER.sub("#", name)), tuple(map(int, _NUMBER.findall(name))))
+
+
+class Likeness:
+    """Compares a list of images. Every result is made of indices into that list."""
+
+    def __init__(self, images: Sequence[Path]) -> None:
+        self.images = images
+        self.origins = [Origin.of(image) for image in images]
+        self.in_time = sorted(range(len(images)), key=lambda at: (self.origins[at], images[at]))
+        self._thumbnails = _thumbnails(images)
+        self._telling = np.zeros(len(images), bool)
+        self._hashes = np.zeros((len(images), _HASHES))
+        for part in _parts(np.arange(len(images))):
+            centred = self._centred(part)
+            self._telling[part] = centred.std(1) >= _LEAST_CONTRAST
+            self._hashes[part] = _hashed(centred)
+
+    def augmented_copies(self) -> Iterator[tuple[int, int]]:
+        """Pairs that join all the files which Roboflow made from one image."""
+        for first, second in pairwise(self.in_time):
+            same_origin = self.origins[first] == self.origins[second]
+            if same_origin and any(".rf." in self.images[at].stem for at in (first, second)):
+                yield first, second
+
+    def consecutive_frames(self) -> Iterator[tuple[int, int]]:
+        """Pairs whose names follow each other in one series, and which show the same scene."""
+        pairs = []
+        for first, second in pairwise(self.in_time):
+            earlier, later = self.origins[first], self.origins[second]
+            if earlier.series == later.series and earlier.numbers != later.numbers:
+                pairs.append((first, second))
+        for part in _parts(np.array(pairs, np.intp).reshape(-1, 2)):
+            yield from map(tuple, part[self._same_scene(*part.T)].tolist())
+
+    def near_duplicates(self) -> Iterator[tuple[int, int]]:
+        """Pairs that join the images which differ only in size, brightness or compression."""
+        telling = np.flatnonzero(self._telling)
+        for hashes in self._hashes.T:
+            order = telling[np.argsort(hashes[telling], kind="stable")]
+            for part in _parts(np.column_stack((order[:-1], order[1:]))):
+                yield from map(tuple, part[self._are_copies(*part.T)].tolist())
+
+    def copies_among(self, wanted: Indices, others: Indices) -> dict[int, int]:
+        """For each of `wanted` that has a near-duplicate among `others`, one of those."""
+        found: dict[int, int] = {}
+        if not len(others := others[self._telling[others]]):
+            return found
+        for hashes in self._hashes.T:
+            order = others[np.argsort(hashes[others], kind="stable")]
+            after = np.searchsorted(hashes[order], hashes[wanted])
+            for neighbour in (after - 1, after):
+                pairs = np.column_stack((wanted, order.take(neighbour, mode="clip")))
+                for part in _parts(pairs):
+                    found.update(part[self._are_copies(*part.T)].tolist())
+        return found
+
+    def _centred(self, indices: Indices) -> Floats:
+        thumbnails = self._thumbnails[indices].astype(np.float32)
+        return thumbnails - thumbnails.mean(1, keepdims=True)
+
+    def _are_copies(self, first: Indices, second: Indices) -> NDArray[np.bool_]:
+        difference = np.abs(self._centred(first) - self._centred(second))
+        close = difference.max(1) <= _COPY_LARGEST_DIFFERENCE
+        close &= difference.mean(1) <= _COPY_MEAN_DIFFERENCE
+        return np.asarray(close & self._telling[first] & self._telling[second])
+
+    def _same_scene(self, first: Indices, second: Indices) -> NDArray[np.bool_]:
+        a, b = self._centred(first), self._centred(second)
+        alike = (a * b).mean(1) >= _SAME_SCENE_CORRELATION * a.std(1) * b.std(1)
+        return np.asarray(alike & self._telling[first] & self._telling[second])
+
+
+def _parts(rows: Indices) -> Iterator[Indices]:
+    """A few thousand rows at a time, so that no step needs all the thumbnails as floats."""
+    return (rows[at : at + _IMAGES_A_TASK] for at in range(0, len(rows), _IMAGES_A_TASK))
+
+
+def _thumbnails(images: Sequence[Path]) -> NDArray[np.uint8]:
+    """A damaged image's stays black. Whoever uses the image reports the damage."""
+    thumbnails = np.zeros((len(images), _SIDE * _SIDE), np.uint8)
+
+    def read(at: int) -> None:
+        with suppress(ImageError):
+            thumbnails[at] = read_thumbnail(images[at], _SIDE).ravel()
+
+    with (
+        ThreadPoolExecutor(4) as pool,
+        tqdm(desc="Comparing images", total=len(images), disable=None, leave=False) as progress,
+    ):
+        for part in _parts(np.arange(len(images))):
+            for _ in pool.map(read, part.tolist()):
+                progress.update()
+    return thumbnails
+
+
+def _hashed(centred: Floats) -> NDArray[np.float64]:
+    """Numbers that tend to be close for similar thumbnails, shaped (images, _HASHES).
+
+    The whole part is the signs of some random projections, and the fraction is one more of them.
+    """
+    # RandomState's numbers are the same in every version of numpy.
+    directions = np.random.RandomState(0).randn(_SIDE * _SIDE, _HASHES * (_HASH_BITS + 1))
+    projected = (centred @ directions).reshape(len(centred), _HASHES, -1)
+    signs = (projected[..., 1:] > 0) @ (1 << np.arange(_HASH_BITS))
+    return np.asarray(signs + np.arctan(projected[..., 0] / 1000) / np.pi)
