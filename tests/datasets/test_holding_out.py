@@ -48,6 +48,15 @@ def test_one_video_gives_up_its_last_stretch_and_a_gap(tmp_path):
     assert (train, val) == (set(range(47)), set(range(52, 65)))
 
 
+def test_someone_who_fills_the_picture_does_not_end_a_clip(tmp_path):
+    for number in range(40):
+        pixels = frame(0, number)
+        if number % 8 == 4:
+            pixels[:, :70] = scene(number)[:, :70]
+        add(tmp_path, f"{number:02}", pixels)
+    assert stems(load_dataset(tmp_path), "val") == [str(number) for number in range(32, 40)]
+
+
 @pytest.mark.parametrize("name", ["clip{clip}_{{:03}}", "clip{clip}/{{:03}}", "{clip}{{:02}}"])
 def test_clips_are_held_out_whole(tmp_path, name):
     for clip in range(5):

@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from tqdm import tqdm
 
@@ -27,7 +28,12 @@ _IMAGES_A_TASK = 4096
 _LEAST_CONTRAST = 2.0
 _COPY_LARGEST_DIFFERENCE = 8.0
 _COPY_MEAN_DIFFERENCE = 1.5
-_SAME_SCENE_CORRELATION = 0.8
+# Correlations of one frame with the next. Unrelated photographs have about 0.1, and seldom 0.5.
+_SAME_SCENE = 0.8
+# A person close to the camera can change most of the picture. So where the steps around one are
+# typically as alike as footage, it has to be lower still to be a cut.
+_FOOTAGE, _CUT = 0.6, 0.35
+_STEPS_AROUND = 4
 # Recompressed copies share a 16-bit hash over half the time, so one of 12 hashes finds them.
 _HASHES, _HASH_BITS = 12, 16
 # Roboflow names each augmented copy of a.jpg like a_jpg.rf.<32 hexadecimal digits>.
@@ -80,8 +86,12 @@ class Likeness:
             earlier, later = self.origins[first], self.origins[second]
             if earlier.series == later.series and earlier.numbers != later.numbers:
                 pairs.append((first, second))
-        for part in _parts(np.array(pairs, np.intp).reshape(-1, 2)):
-            yield from map(tuple, part[self._same_scene(*part.T)].tolist())
+        if not pairs:
+            return
+        alike = np.concatenate([self._correlation(*part.T) for part in _parts(np.array(pairs))])
+        around = sliding_window_view(np.pad(alike, _STEPS_AROUND, "reflect"), 2 * _STEPS_AROUND + 1)
+        is_footage = np.median(around, 1) >= _FOOTAGE
+        yield from compress(pairs, alike >= np.where(is_footage, _CUT, _SAME_SCENE))
 
     def near_duplicates(self) -> Iterator[tuple[int, int]]:
         """Pairs that join the images which differ only in size, brightness or compression."""
@@ -107,7 +117,8 @@ class Likeness:
 
     def _centred(self, indices: Indices) -> Floats:
         thumbnails = self._thumbnails[indices].astype(np.float32)
-        return thumbnails - thumbnails.mean(1, keepdims=True)
+        thumbnails -= thumbnails.mean(1, keepdims=True)
+        return thumbnails
 
     def _are_copies(self, first: Indices, second: Indices) -> NDArray[np.bool_]:
         difference = np.abs(self._centred(first) - self._centred(second))
@@ -115,10 +126,11 @@ class Likeness:
         close &= difference.mean(1) <= _COPY_MEAN_DIFFERENCE
         return np.asarray(close & self._telling[first] & self._telling[second])
 
-    def _same_scene(self, first: Indices, second: Indices) -> NDArray[np.bool_]:
+    def _correlation(self, first: Indices, second: Indices) -> Floats:
+        """0 where either thumbnail is too flat to tell."""
         a, b = self._centred(first), self._centred(second)
-        alike = (a * b).mean(1) >= _SAME_SCENE_CORRELATION * a.std(1) * b.std(1)
-        return np.asarray(alike & self._telling[first] & self._telling[second])
+        telling = self._telling[first] & self._telling[second]
+        return np.asarray((a * b).mean(1) / np.where(telling, a.std(1) * b.std(1), np.inf))
 
 
 def _parts(rows: Indices) -> Iterator[Indices]:
