@@ -38,6 +38,11 @@ class Accuracy:
     agreement: Agreement
     found: list[Detections]
 
+    @property
+    def loss_range(self) -> tuple[float, float]:
+        """The least and the most of the AP that may be lost, in per cent. Below 0 is a gain."""
+        return self.drop - 1, self.drop + 2
+
 
 class HoldOut:
     """The hold-out images, and the float model's detections on them to compare others with.

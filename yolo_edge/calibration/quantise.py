@@ -53,6 +53,16 @@ class Quantised:
     max_drop: float
     calibration_images: int
 
+    @property
+    def loss_range(self) -> tuple[float, float]:
+        """The least and the most of the AP that the model may lose, in per cent."""
+        return self.trials[-1].accuracy.loss_range
+
+    @property
+    def held_out_images(self) -> int:
+        """How many images the range rests on."""
+        return len(self.holdout.pictures)
+
 
 def enough_to_quantise(model: OnnxModel, pictures: list[Picture]) -> bool:
     """Whether there are enough pictures, and objects in them, to quantise with no labels."""

@@ -1,0 +1,56 @@
+"""Mirrored, shifted and rescaled copies of a picture.
+
+Quantisation noise is different in each copy, so copies show its effect more exactly than the
+pictures alone, and need no more labels.
+"""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+import cv2
+import numpy as np
+
+from yolo_edge.calibration.pictures import Picture
+from yolo_edge.detections import Detections
+from yolo_edge.support.arrays import Floats, Pixels
+
+
+@dataclass(frozen=True)
+class View:
+    """Scales a picture about its centre, then moves it right and down by `shift` input pixels.
+
+    A negative `scale_x` mirrors it.
+    """
+
+    scale_x: float = 1
+    scale_y: float = 1
+    shift: int = 0
+
+    def of(self, picture: Picture) -> Picture:
+        size = picture.place.width, picture.place.height
+        # OpenCV puts a pixel's centre at its whole coordinates, half a pixel from where boxes do.
+        offset = self._offset(picture) + (self._scale - 1) / 2
+        matrix = np.column_stack((np.diag(self._scale), offset))
+        moved = cv2.warpAffine(picture.content, matrix, size, borderValue=(picture.spec.pad,) * 3)
+        return replace(picture, content=cast(Pixels, moved))
+
+    def undo(self, found: Detections, picture: Picture) -> Detections:
+        """What was found in this view of the picture, at its place in the picture itself."""
+        source = np.array(picture.source_size, np.float32)
+        gain = source / np.array((picture.place.width, picture.place.height), np.float32)
+        corners = (found.xyxy.reshape(-1, 2, 2) - self._offset(picture) * gain) / self._scale
+        boxes = np.sort(corners, 1).clip(0, source).reshape(-1, 4)
+        return Detections(boxes, found.confidence, found.class_id)
+
+    @property
+    def _scale(self) -> Floats:
+        return np.array((self.scale_x, self.scale_y), np.float32)
+
+    def _offset(self, picture: Picture) -> Floats:
+        centre = np.array((picture.place.width, picture.place.height), np.float32) / 2
+        offset: Floats = centre * (1 - self._scale) + self.shift
+        return offset
+
+
+# The shift is odd, so that no layer with a stride sees the same values again.
+VIEWS = (View(), View(scale_x=-1), View(shift=5), View(scale_x=0.87, scale_y=0.87))
