@@ -22,10 +22,11 @@ from yolo_edge.engines.engine import can_build, ensure_engine
 from yolo_edge.export.checks import WrongEngineError, check_against_pytorch, check_engine
 from yolo_edge.export.classes import keep_classes
 from yolo_edge.export.cpu_check import check_on_cpu
+from yolo_edge.export.engine_report import EngineReport
 from yolo_edge.export.folder import PAGE_FILE, earlier_report, require_replaceable, save
 from yolo_edge.export.options import ExportOptions
 from yolo_edge.export.page import ImagePair, most_different
-from yolo_edge.export.report import BUILT_LATER, EngineReport, ExportReport, Int8Report
+from yolo_edge.export.report import BUILT_LATER, ExportReport, Int8Report
 from yolo_edge.export.result import ExportResult
 from yolo_edge.export.sizes import expected_frame_size, suggest_size
 from yolo_edge.loading.checkpoint import BEST_FILE
