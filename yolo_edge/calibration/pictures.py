@@ -45,17 +45,26 @@ _ALIKE = 12
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """A frame already shrunk to the part of the network's input that it fills."""
+    """A frame already shrunk to the part of the network's input that it fills.
+
+    It `is_footage` if it stands for more than a moment: it is from a video or a camera, or other
+    images were dropped as its near-duplicates.
+    """
 
     name: str
     content: Pixels
     place: Placement
     spec: InputSpec
+    is_footage: bool = False
 
     @classmethod
     def of(cls, name: str, frame: Frame, spec: InputSpec) -> "Picture":
         place = Placement.fit(frame.width, frame.height, spec)
         return cls(name, frame.to_bgr((place.width, place.height)), place, spec)
+
+    @classmethod
+    def of_footage(cls, name: str, frame: Frame, spec: InputSpec) -> "Picture":
+        return replace(cls.of(name, frame, spec), is_footage=True)
 
     @classmethod
     def read(cls, path: Path, spec: InputSpec) -> "Picture":
@@ -105,7 +114,10 @@ def _distinct(pictures: Iterable[Picture]) -> list[Picture]:
     for picture in tqdm(pictures, "Reading images", disable=None, leave=False, unit="image"):
         seen += 1
         small = cv2.resize(picture.content, _THUMBNAIL, interpolation=cv2.INTER_AREA)[None]
-        if (np.abs(thumbnails - small).max((1, 2, 3)) > _ALIKE).all():
+        twins = np.flatnonzero(np.abs(thumbnails - small).max((1, 2, 3)) <= _ALIKE)
+        if len(twins):
+            kept[twins[0]] = replace(kept[twins[0]], is_footage=True)
+        else:
             kept.append(picture)
             thumbnails = np.concatenate((thumbnails, small))
     if seen > len(kept):
@@ -176,7 +188,7 @@ def _from_media(files: list[Path], spec: InputSpec) -> Iterator[Picture]:
     for path in videos:
         try:
             for number, frame in enumerate(spread_frames(path, share), 1):
-                yield Picture.of(f"{printable(path.name)}, sample {number}", frame, spec)
+                yield Picture.of_footage(f"{printable(path.name)}, sample {number}", frame, spec)
         except YoloEdgeError as error:
             if len(files) == 1:
                 raise
@@ -209,7 +221,7 @@ def _from_recording(captures: Iterable[Capture], spec: InputSpec) -> list[Pictur
     for index, capture in enumerate(captures):
         if index % step == 0:
             pictures.append(
-                Picture.of(f"recording at {capture.position:.1f} s", capture.frame, spec)
+                Picture.of_footage(f"recording at {capture.position:.1f} s", capture.frame, spec)
             )
         if len(pictures) == 2 * MOST_PICTURES:
             pictures, step = pictures[::2], 2 * step
@@ -225,4 +237,4 @@ def _from_camera(captures: Iterable[Capture], spec: InputSpec) -> Iterator[Pictu
             return
         if taken <= seconds / CAMERA_SECONDS * MOST_PICTURES:
             taken += 1
-            yield Picture.of(f"camera at {seconds:.1f} s", capture.frame, spec)
+            yield Picture.of_footage(f"camera at {seconds:.1f} s", capture.frame, spec)

@@ -16,6 +16,7 @@ from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.overflow import extreme_pictures, overflowing_nodes
 from yolo_edge.calibration.pictures import Picture, gather
 from yolo_edge.calibration.quantise import Int8Options, enough_to_quantise, quantise
+from yolo_edge.calibration.variety import calibrated_looks
 from yolo_edge.datasets import Dataset, load_dataset, usable_samples
 from yolo_edge.engines.dla import fallback_nodes, rewrite_for_dla
 from yolo_edge.engines.engine import can_build, ensure_engine
@@ -68,7 +69,8 @@ def export_model(model: Path | None, options: ExportOptions) -> ExportResult:
         del loaded  # Its two copies of the weights matter on a small board.
         if wanted.build.precision == "int8":
             quantised = quantise(wanted, pictures, _int8_options(options, dataset))
-            wanted, pictures = quantised.model, quantised.holdout.pictures
+            wanted = replace(quantised.model, calibrated_on=calibrated_looks(pictures))
+            pictures = quantised.holdout.pictures
             report.int8, pairs = Int8Report.of(quantised), most_different(quantised)
     report.build = wanted.build
     if wanted.build.dla_core is not None:

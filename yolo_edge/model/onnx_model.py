@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from msgspec import structs
 
+from yolo_edge.model.calibrated_looks import CalibratedLooks
 from yolo_edge.model.description import (
     DESCRIPTION_VERSION,
     BuildOptions,
@@ -28,6 +29,7 @@ OPSET = 17
 IR_VERSION = 8
 _DESCRIPTION_KEY = "yolo_edge.description"
 _BUILD_KEY = "yolo_edge.build"
+_LOOKS_KEY = "yolo_edge.calibrated_on"
 _QUANTISED_ELSEWHERE = {
     "ConvInteger": "its ConvInteger layers take their ranges from each frame as it runs. TensorRT "
     "has no such layer, and needs symmetric ranges that are fixed beforehand",
@@ -54,17 +56,21 @@ class OnnxModel:
     """A float32 graph with a free batch axis. An INT8 model adds Q/DQ nodes.
 
     FP16 is only a build option, so the same graph suits every TensorRT and the CPU.
+    `calibrated_on` is how an INT8 model's calibration images looked, where its export stored that.
     """
 
     proto: onnx.ModelProto
     description: Description
     build: BuildOptions
+    calibrated_on: CalibratedLooks | None = None
 
     def to_bytes(self) -> bytes:
         """The file's content. Equal models give equal bytes, so caches can be keyed by them."""
         # A description from an older checkpoint has an older number, but today's meaning.
         description = structs.replace(self.description, version=DESCRIPTION_VERSION)
         metadata = {_DESCRIPTION_KEY: encode(description), _BUILD_KEY: encode(self.build)}
+        if self.calibrated_on:
+            metadata[_LOOKS_KEY] = encode(self.calibrated_on)
         if description.licence:
             metadata["license"] = description.licence  # where other tools look for it
         onnx.helper.set_model_props(self.proto, metadata)
@@ -121,7 +127,10 @@ class OnnxModel:
             # It does not say whether its size was chosen, so it keeps that size, as it always has.
             spec = structs.replace(description.input, fixed=True)
             description = structs.replace(description, input=spec, version=DESCRIPTION_VERSION)
-        return cls(proto, description, decode(metadata[_BUILD_KEY], BuildOptions, path))
+        build = decode(metadata[_BUILD_KEY], BuildOptions, path)
+        if _LOOKS_KEY not in metadata:
+            return cls(proto, description, build)
+        return cls(proto, description, build, decode(metadata[_LOOKS_KEY], CalibratedLooks, path))
 
 
 def shapes_within_limits(proto: onnx.ModelProto, origin: object) -> dict[str, tuple[int, ...]]:

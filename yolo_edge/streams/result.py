@@ -13,6 +13,7 @@ from yolo_edge.detections import Detections
 from yolo_edge.images.canvas import Canvas
 from yolo_edge.images.drawing import draw_detections
 from yolo_edge.images.frames import Frame
+from yolo_edge.model.calibrated_looks import Departure
 from yolo_edge.support.arrays import Pixels
 
 
@@ -25,7 +26,8 @@ class Result:
     images. `time` is Unix time at capture. `position` is seconds on a steady clock, which starts
     with a file. With `reused`, the picture was still, and the detections are an earlier frame's.
     Where the source tracks, `scene` has each detection's id and the counts, and `faint` has the
-    boxes that scored under `conf` but may keep a track alive.
+    boxes that scored under `conf` but may keep a track alive. `drift` says how the source's
+    pictures have lately differed from those that an INT8 model was calibrated on, if they have.
     """
 
     source: str
@@ -41,6 +43,7 @@ class Result:
     reused: bool = False
     faint: Detections | None = field(default=None, repr=False)
     scene: Scene | None = field(default=None, repr=False)
+    drift: tuple[Departure, ...] = ()
 
     def to_json(self) -> str:
         detections = self._listed(self.detections)
