@@ -34,8 +34,8 @@ class DriftWatch:
     It logs once when they leave, and once when they are back. Any thread may read `drift`.
     """
 
-    def __init__(self, source: str, calibrated: CalibratedLooks | None = None) -> None:
-        self.calibrated = calibrated
+    def __init__(self, source: str) -> None:
+        self._calibrated: CalibratedLooks | None = None
         self.drift: tuple[Departure, ...] = ()
         self._source = source
         self._latest: tuple[Departure, ...] = ()
@@ -43,12 +43,18 @@ class DriftWatch:
         self._clock = self._due = 0.0
         self._changed_at: float | None = None
 
+    def use(self, calibrated: CalibratedLooks | None) -> None:
+        """Another model's ranges start the watch afresh. With None, nothing is measured."""
+        if calibrated != self._calibrated:
+            self._calibrated, self.drift = calibrated, ()
+            self._due, self._changed_at = self._clock, None
+
     def see(self, frame: Frame, moment: float, path: Path | None = None) -> tuple[Departure, ...]:
         """Takes every frame that gets a result, measures a few of them, and gives `drift`.
 
         `moment` is in seconds, and `path` is the file that the frame is from.
         """
-        if self.calibrated is None:
+        if (calibrated := self._calibrated) is None:
             return ()
         is_image = path is not None and is_still(path)
         if self._last_moment is not None:
@@ -57,7 +63,7 @@ class DriftWatch:
         self._last_moment = moment
         if is_image or self._clock >= self._due:
             margins = _MARGINS_TO_RETURN if self.drift else 1
-            self._judge(self.calibrated.departures(self.calibrated.look_of(frame), margins))
+            self._judge(calibrated.departures(calibrated.look_of(frame), margins))
             self._due = self._clock + (_EVERY if self._changed_at is None else _EVERY_IN_DOUBT)
         return self.drift
 
