@@ -13,6 +13,7 @@ import pytest
 from tests.engines.samples import quantised, small
 from tests.engines.strict_bindings import Bindings
 from yolo_edge.engines.builder import build_plan
+from yolo_edge.engines.precision import implicit_int8
 from yolo_edge.engines.target import Target
 from yolo_edge.hardware.cuda_driver import GpuInfo
 from yolo_edge.hardware.tensorrt_api import find_tensorrt, is_rtx, tensorrt_logger, tensorrt_version
@@ -43,6 +44,17 @@ def per_layer(label):
     return {call[1].values["name"]: call[-1].name for call in journal if call[0] == label}
 
 
+def tensor(name):
+    return BINDINGS.make("ITensor", name=name)
+
+
+def layer_of(node):
+    outputs = [tensor(name) for name in node.output]
+    return BINDINGS.make(
+        "ILayer", name=node.name, num_outputs=len(outputs), get_output=outputs.__getitem__
+    )
+
+
 def build(model, show_progress=print):
     return build_plan(trt, model, ORIN, show_progress)
 
@@ -54,9 +66,8 @@ def answers(tmp_path, monkeypatch):
     BINDINGS.answers = {
         "Builder.num_DLA_cores": lambda: 2,
         "INetworkDefinition.num_layers": lambda: len(parsed().node),
-        "INetworkDefinition.get_layer": lambda i: BINDINGS.make(
-            "ILayer", name=parsed().node[i].name
-        ),
+        "INetworkDefinition.get_layer": lambda index: layer_of(parsed().node[index]),
+        "INetworkDefinition.get_input": lambda index: tensor(parsed().input[index].name),
     }
     return BINDINGS.answers
 
@@ -100,7 +111,26 @@ def test_fp16_by_flags_or_by_types():
         assert per_layer("ILayer.precision") == {"conv1": "FLOAT"}
         assert per_layer("ILayer.set_output_type") == {"conv1": "FLOAT"}
     else:
-        assert (flags(), casts) == (set(), ["images", "leaky0", "conv1"])
+        assert (flags(), casts) == (set(), ["leaky0", "conv1"])
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (small(), {"images", "yolo8"}),
+        (quantised(small()), {"images", "yolo8"}),
+        (small(fp32_nodes=("conv7", "yolo8")), {"images"}),
+        (small(precision="fp32"), set()),
+    ],
+)
+def test_the_input_and_the_heads_are_fp16_where_that_is_safe(model, expected):
+    build(model)
+    if HAS_FLAGS:
+        assert per_layer("ITensor.dtype") == dict.fromkeys(expected, "HALF")
+    else:
+        ports = (*parsed().input, *parsed().output)
+        half = onnx.TensorProto.FLOAT16
+        assert {p.name for p in ports if p.type.tensor_type.elem_type == half} == expected
 
 
 def test_int8_keeps_its_qdq_nodes():
@@ -111,7 +141,8 @@ def test_int8_keeps_its_qdq_nodes():
 
 
 def test_int8_on_dla():
-    build(quantised(small(), leave=("conv1", "conv7"), dla_core=1, max_batch=2))
+    model = quantised(small(), leave=("conv1", "conv7"), dla_core=1, max_batch=2)
+    build(model)
     assert calls("IBuilderConfig.default_device_type") == [(trt.DeviceType.DLA,)]
     assert calls("IBuilderConfig.DLA_core") == [(1,)]
     assert "GPU_FALLBACK" in flags()
@@ -121,14 +152,12 @@ def test_int8_on_dla():
     if HAS_FLAGS:
         assert flags() == {"FP16", "INT8", "GPU_FALLBACK", "OBEY_PRECISION_CONSTRAINTS"}
         assert per_layer("ILayer.precision") == {"conv1": "HALF", "conv7": "HALF"}
-        [(calibrator,)] = calls("IBuilderConfig.int8_calibrator")
-        # Through the base class, these go by way of C++ and back to our overrides.
-        assert trt.IInt8Calibrator.get_batch_size(calibrator) == 1
-        assert calibrator.get_algorithm() == trt.CalibrationAlgoType.ENTROPY_CALIBRATION_2
-        assert_overrides_exist(calibrator)
-        header = {8: b"TRT-8601-", 10: b"TRT-100300-"}[MAJOR]
-        assert calibrator.read_calibration_cache().startswith(header)
-        assert calibrator.get_batch(["images"]) is None
+        assert not calls("IBuilderConfig.int8_calibrator")
+        ranged = [call[1:] for call in BINDINGS.journal if call[0] == "ITensor.set_dynamic_range"]
+        scales = implicit_int8(model.proto).scales
+        assert {tensor.name: (low, high) for tensor, low, high in ranged} == {
+            name: (-127 * scale, 127 * scale) for name, scale in scales.items()
+        }
 
 
 def assert_overrides_exist(instance):

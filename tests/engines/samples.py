@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 import numpy as np
+from onnx import helper
 
 from tests.rigs.environment import ROOT, TOOLS, require
 from tests.rigs.networks import random_model
@@ -65,7 +66,8 @@ def quantised(model, leave=(), **build):
 
 
 def heads(proto, images):
-    outputs = cpu_session(proto).run(None, {INPUT_NAME: images})
+    kind = helper.tensor_dtype_to_np_dtype(proto.graph.input[0].type.tensor_type.elem_type)
+    outputs = cpu_session(proto).run(None, {INPUT_NAME: images.astype(kind)})
     return np.concatenate([output.ravel() for output in outputs]).astype(np.float32)
 
 

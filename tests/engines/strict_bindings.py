@@ -11,6 +11,7 @@ _SIGNATURE = re.compile(r"^(?:\d+\. )?\w*\((.*)\) -> (\S+)$", re.MULTILINE)
 _PYTHON_TYPES = {
     "int": int,
     "SupportsInt": int,
+    "float": float,
     "bool": bool,
     "str": str,
     "buffer": bytes,

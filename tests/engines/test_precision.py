@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from tests.engines.samples import built_as, conv, heads, network, noise, quantised, small
-from yolo_edge.engines.precision import ImplicitInt8, fp32_node_names, implicit_int8, typed_fp16
+from yolo_edge.engines.precision import fp16_ports, fp32_node_names, implicit_int8, typed_fp16
 from yolo_edge.model.graph import constants, producers
 from yolo_edge.support.errors import YoloEdgeError
 
@@ -32,11 +32,21 @@ def error(proto, model):
     return np.abs(heads(proto, noise(model)) - expected).max() / np.abs(expected).max()
 
 
-def test_only_the_input_stays_float32():
+def test_no_tensor_stays_float32():
     model = small()
     proto = typed(model)
-    assert tensors_of_type(proto, TensorProto.FLOAT) == {"images"}
+    assert tensors_of_type(proto, TensorProto.FLOAT) == set()
     assert 0 < error(proto, model) < 0.003
+
+
+@pytest.mark.parametrize(
+    ("fp32_nodes", "halved"),
+    [(("conv1",), {"images", "yolo8"}), (("conv0",), {"yolo8"}), (("conv7", "yolo8"), {"images"})],
+)
+def test_a_port_beside_an_fp32_node_stays_fp32(fp32_nodes, halved):
+    model = small(fp32_nodes=fp32_nodes)
+    assert fp16_ports(model.proto, fp32_node_names(model)) == halved
+    assert tensors_of_type(typed(model), TensorProto.FLOAT16) & {"images", "yolo8"} == halved
 
 
 def test_listed_nodes_carry_values_that_fp16_cannot():
@@ -46,7 +56,7 @@ def test_listed_nodes_carry_values_that_fp16_cannot():
     model = built_as(model, fp32_nodes=("conv1", "leaky1", "conv2"))
     proto = typed(model)
     wide = tensors_of_type(proto, TensorProto.FLOAT)
-    assert wide == {"images", "conv0.fp32", "conv1", "leaky1", "conv2"}
+    assert wide == {"conv0.fp32", "conv1", "leaky1", "conv2"}
     assert error(proto, model) < 0.003
 
 
@@ -120,11 +130,3 @@ def test_a_quantised_output_keeps_its_name():
 def test_two_scales_on_one_tensor_are_refused_for_dla():
     with pytest.raises(YoloEdgeError, match="two INT8 scales"):
         implicit_int8(pairs_on_one_tensor(0.25))
-
-
-@pytest.mark.parametrize(("version", "number"), [((8, 6, 2), 8602), ((10, 3, 0), 100300)])
-def test_the_calibration_cache_names_the_running_version(version, number):
-    cache = ImplicitInt8(None, {"images": 1.0, "conv0": 0.5}, frozenset()).calibration_cache(
-        version
-    )
-    assert cache == b"TRT-%d-EntropyCalibration2\nimages: 3f800000\nconv0: 3f000000\n" % number

@@ -76,7 +76,8 @@ def test_kept_box_arithmetic_stays_in_fp32(tmp_path, route):
     again = OnnxModel.load(export(result.folder, fp16=True, output=tmp_path / "again").model)
     assert again.build.fp32_nodes == model.build.fp32_nodes
     image = {"images": np.random.default_rng(0).random((1, 3, 64, 96), np.float32)}
-    (half,) = cpu_session(typed_fp16(again.proto, fp32_node_names(again))).run(None, image)
+    halved = {"images": image["images"].astype(np.float16)}
+    (half,) = cpu_session(typed_fp16(again.proto, fp32_node_names(again))).run(None, halved)
     assert half.dtype == np.float32
     np.testing.assert_allclose(half, cpu_session(model.proto).run(None, image)[0], atol=0.2)
 

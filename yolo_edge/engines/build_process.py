@@ -27,8 +27,13 @@ log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 0.5
 _LINES_SHOWN = 20
-# Warnings about what is meant: int64 indices, DLA tensors that stay FP16, and FP16 scales.
-_EXPECTED = ("generated with INT64 weights", "Missing scale and zero-point", "scales to fp32")
+# Warnings about what is meant: int64 indices, DLA's ranges, and FP16 scales.
+_EXPECTED = (
+    "generated with INT64 weights",
+    "Calibrator is not being used",
+    "Missing scale and zero-point",
+    "scales to fp32",
+)
 
 
 @dataclass(frozen=True)

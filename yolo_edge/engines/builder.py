@@ -1,13 +1,13 @@
 """The calls that make TensorRT 8.6, 10, 11 or TensorRT-RTX build an engine."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import onnx
 
-from yolo_edge.engines.precision import fp32_node_names, implicit_int8, typed_fp16
+from yolo_edge.engines.precision import fp16_ports, fp32_node_names, implicit_int8, typed_fp16
 from yolo_edge.engines.target import Target
 from yolo_edge.hardware.tensorrt_api import is_rtx, tensorrt_logger, tensorrt_version
 from yolo_edge.model.description import BuildOptions
@@ -17,6 +17,9 @@ from yolo_edge.support.errors import NoDlaError, YoloEdgeError
 from yolo_edge.support.files import write_atomically
 
 log = logging.getLogger(__name__)
+
+# TensorRT takes a tensor's scale to be its range divided by this.
+_INT8_PEAK = 127
 
 
 def build_plan(
@@ -93,20 +96,39 @@ class _Build:
         self._config.set_flag(trt.BuilderFlag.FP16)
         if int8:
             self._config.set_flag(trt.BuilderFlag.INT8)
-        proto, forced = model.proto, {}
+        proto, forced, scales = model.proto, {}, {}
         if int8 and self._options.dla_core is not None:
             implicit = implicit_int8(proto)
-            proto, forced = implicit.proto, dict.fromkeys(implicit.fp16_nodes, trt.DataType.HALF)
-            self._calibrator = _calibrator(trt, implicit.calibration_cache(tensorrt_version(trt)))
-            self._config.int8_calibrator = self._calibrator
+            proto, scales = implicit.proto, implicit.scales
+            forced = dict.fromkeys(implicit.fp16_nodes, trt.DataType.HALF)
         self._parse(proto)
-        self._force(forced | dict.fromkeys(fp32_node_names(model), trt.DataType.FLOAT))
+        fp32_nodes = fp32_node_names(model)
+        self._force(forced | dict.fromkeys(fp32_nodes, trt.DataType.FLOAT))
+        halved = fp16_ports(proto, fp32_nodes)
+        for tensor in self._tensors():
+            # The flags leave the input and the outputs in FP32, which doubles their traffic.
+            if tensor.name in halved:
+                tensor.dtype = trt.DataType.HALF
+            if tensor.name in scales:
+                self._set_range(tensor, _INT8_PEAK * scales[tensor.name])
+
+    def _tensors(self) -> Iterator[Any]:
+        """The input, and every layer's outputs. The parser gives each its name in the graph."""
+        yield self._network.get_input(0)
+        for layer in self._layers():
+            yield from map(layer.get_output, range(layer.num_outputs))
+
+    def _layers(self) -> Iterator[Any]:
+        return map(self._network.get_layer, range(self._network.num_layers))
+
+    def _set_range(self, tensor: Any, peak: float) -> None:
+        if not tensor.set_dynamic_range(-peak, peak):
+            raise YoloEdgeError(f"{self._target.tensorrt} refuses the range of {tensor.name}.")
 
     def _force(self, precisions: dict[str, Any]) -> None:
         """The parser gives each layer its node's name."""
         trt = self._trt
-        for index in range(self._network.num_layers):
-            layer = self._network.get_layer(index)
+        for layer in self._layers():
             if layer.name in precisions:
                 self._config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
                 layer.precision = precisions[layer.name]
@@ -162,25 +184,6 @@ def _with_batch(proto: onnx.ModelProto, batch: int) -> onnx.ModelProto:
     for value in (*fixed.graph.input, *fixed.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = batch
     return fixed
-
-
-def _calibrator(trt: ModuleType, cache: bytes) -> Any:
-    """One with a cache and no images, so that TensorRT takes our scales as they are."""
-
-    class Calibrator(trt.IInt8EntropyCalibrator2):  # type: ignore[misc,name-defined]
-        def get_batch_size(self) -> int:
-            return 1
-
-        def get_batch(self, names: list[str]) -> None:
-            return None
-
-        def read_calibration_cache(self) -> bytes:
-            return cache
-
-        def write_calibration_cache(self, cache: object) -> None:
-            return None
-
-    return Calibrator()
 
 
 def _monitor(trt: ModuleType, show: Callable[[str], None]) -> Any:

@@ -25,7 +25,7 @@ from yolo_edge.support.errors import EngineLoadError, YoloEdgeError
 log = logging.getLogger(__name__)
 
 # Part of every key. Raise it when a change to the builder makes older engines unfit.
-_REVISION = 1
+_REVISION = 2
 _ENGINES = "engines"
 
 Loaded = TypeVar("Loaded")

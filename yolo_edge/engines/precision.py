@@ -1,6 +1,5 @@
 """The portable graph's precision, restated in the forms that each TensorRT takes."""
 
-import struct
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from yolo_edge.model.graph import attribute, constants, consumers, float_tensors, producers
-from yolo_edge.model.onnx_model import OnnxModel
+from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.support.errors import YoloEdgeError
 
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
@@ -38,10 +37,22 @@ def fp32_node_names(model: OnnxModel) -> frozenset[str]:
     )
 
 
+def fp16_ports(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> frozenset[str]:
+    """The input and the outputs that can be FP16, because no FP32 node reads or writes them."""
+    made_by, readers = producers(model.graph), consumers(model.graph)
+    neighbours = {output.name: [made_by[output.name]] for output in model.graph.output}
+    neighbours[INPUT_NAME] = readers[INPUT_NAME]
+    return frozenset(
+        port
+        for port, nodes in neighbours.items()
+        if not any(node.name in fp32_nodes for node in nodes)
+    )
+
+
 def typed_fp16(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> onnx.ModelProto:
     """The graph with FP16 tensors, for a TensorRT that takes precision from types alone.
 
-    The input stays float32, and each output has the type of the node that computes it.
+    The input and the outputs are FP16 too, unless an FP32 node reads or writes them.
     """
     typed = _emptied(model)
     if _pairs(model.graph):
@@ -49,6 +60,8 @@ def typed_fp16(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> onnx.Model
         # say the same, at the cost of several copies of the weights.
         typed.opset_import[0].version = _FP16_QDQ_OPSET
         typed.ir_version = max(typed.ir_version, _FP16_QDQ_IR_VERSION)
+    if INPUT_NAME in fp16_ports(model, fp32_nodes):
+        typed.graph.input[0].type.tensor_type.elem_type = TensorProto.FLOAT16
     retyper = _Retyper(model, typed.graph, fp32_nodes)
     for node in model.graph.node:
         retyper.add(node)
@@ -63,7 +76,7 @@ class _Retyper:
     ) -> None:
         source = model.graph
         self._floats = float_tensors(model)
-        self.types: dict[str, int] = {value.name: TensorProto.FLOAT for value in source.input}
+        self.types = {value.name: value.type.tensor_type.elem_type for value in target.input}
         self._target = target
         self._fp32_nodes = fp32_nodes
         self._constants = constants(source)
@@ -126,12 +139,6 @@ class ImplicitInt8:
     proto: onnx.ModelProto
     scales: dict[str, float]
     fp16_nodes: frozenset[str]
-
-    def calibration_cache(self, version: tuple[int, ...]) -> bytes:
-        major, minor, patch = version
-        number = major * (10_000 if major >= 10 else 1000) + minor * 100 + patch
-        lines = [f"{name}: {struct.pack('>f', scale).hex()}" for name, scale in self.scales.items()]
-        return "\n".join([f"TRT-{number}-EntropyCalibration2", *lines, ""]).encode()
 
 
 def implicit_int8(model: onnx.ModelProto) -> ImplicitInt8:

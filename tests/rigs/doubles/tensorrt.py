@@ -1,7 +1,8 @@
 """A strict TensorRT runtime that computes with ONNX Runtime, on the driver double's streams.
 
-A plan is an exported model's bytes. Its build options decide what the engine is like: FP16 heads
-for fp16, and a static batch for batch 1 or DLA. What the real one refuses, this refuses too.
+A plan is an exported model's bytes. Its build options decide what the engine is like: FP16 ports
+where the builder asks for them, and a static batch for batch 1 or DLA. What the real one refuses,
+this refuses too.
 """
 
 import ctypes
@@ -15,6 +16,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+from yolo_edge.engines.precision import fp16_ports, fp32_node_names
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.runtime.reference import cpu_session
 from yolo_edge.support.errors import YoloEdgeError
@@ -94,6 +96,7 @@ class _Engine(_Object):
         super().__init__(runtime._trt, runtime._logger)
         self._runtime = weakref.ref(runtime)
         self._build = build = model.build
+        self._halved = fp16_ports(model.proto, fp32_node_names(model))
         self._session = cpu_session(model.proto)
         batch = build.max_batch if build.max_batch == 1 or build.dla_core is not None else -1
         self._shapes = {
@@ -118,7 +121,7 @@ class _Engine(_Object):
 
     def get_tensor_dtype(self, name):
         # A head that must be computed in FP32 stays so, and the heads then differ in type.
-        half = self._build.precision == "fp16" and name not in (INPUT_NAME, *self._build.fp32_nodes)
+        half = self._build.precision != "fp32" and name in self._halved
         return DataType.HALF if half else DataType.FLOAT
 
 
@@ -205,7 +208,7 @@ class _Context(_Object):
             )
             for name, shape in engine._shapes.items()
         }
-        images = tensors.pop(INPUT_NAME)
+        images = tensors.pop(INPUT_NAME).astype(np.float32)
         # One at a time, so that the numbers are exactly the CPU backend's.
         for index, image in enumerate(images):
             results = engine._session.run(list(tensors), {INPUT_NAME: image[None]})

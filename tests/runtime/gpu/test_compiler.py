@@ -12,7 +12,7 @@ from tests.rigs.environment import TOOLS, require
 from yolo_edge.support.errors import GpuError
 
 ORIN_AND_THOR = ["sm_87", "sm_110"]
-NAMES = ("preprocess", "decode", "suppress")
+NAMES = ("preprocess", "preprocess_half", "decode", "suppress")
 
 
 @pytest.fixture

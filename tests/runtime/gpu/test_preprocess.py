@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("machine")
 
 
 @contextmanager
-def kernel_for(spec, max_batch=1):
+def kernel_for(spec, max_batch=1, dtype=np.float32):
     import pycuda.driver as cuda
 
     from yolo_edge.runtime.gpu.device import Gpu
@@ -30,14 +30,14 @@ def kernel_for(spec, max_batch=1):
     def run(frames):
         staging.publish(staging.copy(frames))
         stage.enqueue(len(frames))
-        result = np.empty(images.shape, np.float32)
+        result = np.empty(images.shape, dtype)
         cuda.memcpy_dtoh_async(result, images.address, gpu.stream)
         gpu.stream.synchronize()
         return result
 
     with closing(Gpu()) as gpu, gpu.current:
         staging = Staging(gpu, spec, max_batch)
-        images = DeviceArray.zeros(gpu, (max_batch, 3, spec.height, spec.width), np.float32)
+        images = DeviceArray.zeros(gpu, (max_batch, 3, spec.height, spec.width), dtype)
         stage = Preprocessor(Launcher(gpu), staging, spec, images)
         yield run
 
@@ -101,6 +101,17 @@ def test_turned_and_cropped_frames(layout):
     cropped = [frame.cropped(18, 64, 211, 128) for frame in turned]
     check(InputSpec(40, 12, "letterbox"), turned, cropped)
     check(InputSpec(7, 270), cropped)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("scale", [1 / 255, 1.0])
+def test_an_fp16_input_is_the_float_one_rounded(layout, scale):
+    spec = InputSpec(33, 20, "letterbox", scale=scale)
+    frames = [random_frame(90, 31, layout), random_frame(40, 70, layout).turned(1)]
+    with kernel_for(spec, 2) as run:
+        expected = run(frames).astype(np.float16)
+    with kernel_for(spec, 2, np.float16) as run:
+        np.testing.assert_array_equal(run(frames), expected)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

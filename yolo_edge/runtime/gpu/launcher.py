@@ -12,6 +12,7 @@ from yolo_edge.runtime.gpu.structs import DetectArgs, PreprocessArgs
 # Each kernel's one parameter, and the block size that it is written for.
 _KERNELS = {
     "preprocess": (PreprocessArgs, 256),
+    "preprocess_half": (PreprocessArgs, 256),
     "decode": (DetectArgs, 256),
     "suppress": (DetectArgs, 1024),
 }

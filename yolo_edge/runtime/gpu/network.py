@@ -32,7 +32,7 @@ class DeviceArray:
 class Network(Protocol):
     name: str
     precision: str
-    # The float32 input and the float16 or float32 heads, by name, sized for the largest batch.
+    # The input and the heads by name, each float16 or float32, sized for the largest batch.
     tensors: dict[str, DeviceArray]
 
     def enqueue(self, batch: int) -> None:

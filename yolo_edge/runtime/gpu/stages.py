@@ -29,6 +29,7 @@ class Preprocessor:
         self, launcher: Launcher, staging: Staging, spec: InputSpec, images: DeviceArray
     ) -> None:
         self._launcher = launcher
+        self._kernel = "preprocess_half" if images.dtype == np.float16 else "preprocess"
         self._arguments = structs.PreprocessArgs(
             frames=staging.address,
             images=images.address,
@@ -40,7 +41,7 @@ class Preprocessor:
         )
 
     def enqueue(self, batch: int) -> None:
-        self._launcher.launch("preprocess", (self._arguments.height, batch), self._arguments)
+        self._launcher.launch(self._kernel, (self._arguments.height, batch), self._arguments)
 
 
 class Postprocessor:

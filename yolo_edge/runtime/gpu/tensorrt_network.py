@@ -94,7 +94,7 @@ class TensorRtNetwork:
             found = tuple(self._engine.get_tensor_shape(name))
             self._expect(found in (shape, (-1, *shape[1:])), f"{name} is {found}, not {shape}")
             kind = self._engine.get_tensor_dtype(name)
-            half = kind == trt.DataType.HALF and name != INPUT_NAME
+            half = kind == trt.DataType.HALF
             self._expect(half or kind == trt.DataType.FLOAT, f"{name} has type {kind}")
             layout = self._engine.get_tensor_format(name)
             self._expect(layout == trt.TensorFormat.LINEAR, f"{name} has format {layout}")

@@ -29,5 +29,6 @@ __attribute__((no_sanitize("thread"))) void run(const void* parameter) {
 }
 
 #define ENTRY(name, Args) {#name, sizeof(Args), run<Args, name>}
-const Kernel KERNELS[] = {ENTRY(preprocess, PreprocessArgs), ENTRY(decode, DetectArgs),
+const Kernel KERNELS[] = {ENTRY(preprocess, PreprocessArgs),
+                          ENTRY(preprocess_half, PreprocessArgs), ENTRY(decode, DetectArgs),
                           ENTRY(suppress, DetectArgs), ENTRY(planted_fault, FaultArgs), {}};

@@ -31,6 +31,8 @@ struct Region {
     size_t size;
     bool pinned;
     std::vector<Word> words;
+    size_t word_size = 4;  // 2 for an array of FP16 values, which neighbouring threads write
+    size_t words_per_sector() const { return 32 / word_size; }
 };
 extern std::map<uintptr_t, Region> regions;  // live allocations, by address
 

@@ -133,19 +133,25 @@ void check(const void* pointer, size_t size, Access access, size_t alignment) {
     size_t offset = address - uintptr_t(__start_block_shared);
     const bool shared = offset < shared_words.size();
     Word* words = shared_words.data();
+    size_t word_size = 4;
     if (!shared) {
         auto found = regions.upper_bound(address);
         if (found == regions.begin()) stop_thread("access outside any allocation");
         Region& region = (--found)->second;
         offset = address - found->first;
         if (offset + size > region.size) stop_thread("access outside any allocation");
-        if (region.words.empty()) region.words.resize(region.size / 4 + 1);
+        if (region.words.empty()) {
+            if (size == 2 && access == WRITE) region.word_size = 2;
+            region.words.resize(region.size / region.word_size + 1);
+        }
+        word_size = region.word_size;
         words = region.words.data();
     }
 
     const uint32_t me = access == ATOMIC_WRITE ? ATOMIC : first_thread_of_block + position.thread.x;
     const uint32_t horizon = shared ? block_start : launch_start;
-    for (Word* word = words + offset / 4; word <= words + (offset + size - 1) / 4; ++word) {
+    const Word* last = words + (offset + size - 1) / word_size;
+    for (Word* word = words + offset / word_size; word <= last; ++word) {
         if (shared && access != WRITE && word->written_at < block_start)
             stop_thread("read of unwritten shared memory");
         if (!ordered(word->writer, word->written_at, me, horizon)) stop_thread("race with a write");
@@ -187,9 +193,9 @@ std::string run_grid(const Kernel& kernel, Index grid, unsigned count, const voi
 void take_traffic(size_t bytes[4]) {
     static uint32_t taken_at;
     for (auto& [_, region] : regions)
-        for (size_t first = 0; first < region.words.size(); first += 8) {
+        for (size_t first = 0; first < region.words.size(); first += region.words_per_sector()) {
             bool read = false, written = false;
-            for (size_t at = first; at < std::min(first + 8, region.words.size()); ++at) {
+            for (size_t at = first; at < std::min(first + region.words_per_sector(), region.words.size()); ++at) {
                 read |= region.words[at].read_at > taken_at;
                 written |= region.words[at].written_at > taken_at;
             }

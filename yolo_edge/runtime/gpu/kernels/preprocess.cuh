@@ -10,7 +10,7 @@ constexpr int COLOUR_BITS = 10;
 
 struct PreprocessArgs {
     const FrameInfo* frames;
-    float* images;
+    void* images;  // float for `preprocess`, and FP16 for `preprocess_half`
     int width, height;
     int rgb;
     int pad;
@@ -124,26 +124,47 @@ __device__ __forceinline__ size_t offset_of(const FrameInfo& frame, Extent resiz
            (sideways ? y : x);
 }
 
+#ifdef __CUDACC__
+__device__ __forceinline__ unsigned short float_to_half(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+#endif
+
+__device__ __forceinline__ void store(float& target, float value) { target = value; }
+
+__device__ __forceinline__ void store(unsigned short& target, float value) {
+    target = float_to_half(value);
+}
+
+struct PreprocessShared {
+    FrameInfo frame;
+    uint4 spans[3][2][PREPROCESS_THREADS];
+};
+
 // The grid is (height, batch) for any frame size. A block pads one row of one image, and resizes
 // one row of the frame as it is stored. A sideways frame may have more of those than blocks.
-extern "C" __global__ void __launch_bounds__(PREPROCESS_THREADS) preprocess(PreprocessArgs args) {
-    __shared__ FrameInfo frame;
-    __shared__ uint4 spans[3][2][PREPROCESS_THREADS];
+template <typename Value>
+__device__ __forceinline__ void fill_input(const PreprocessArgs& args, PreprocessShared& shared) {
+    FrameInfo& frame = shared.frame;
     copy_together(frame, args.frames[blockIdx.y]);
     __syncthreads();
 
     const Placement place = frame.place;
     const size_t area = size_t(args.width) * args.height;
-    float* const green = args.images + (3 * blockIdx.y + 1) * area;
-    float* const red = args.rgb ? green - area : green + area;
-    float* const blue = args.rgb ? green + area : green - area;
+    Value* const green = static_cast<Value*>(args.images) + (3 * blockIdx.y + 1) * area;
+    Value* const red = args.rgb ? green - area : green + area;
+    Value* const blue = args.rgb ? green + area : green - area;
 
     const int y = blockIdx.x;
     const bool row_has_content = place.top <= y && y < place.top + place.height;
     for (int x = threadIdx.x; x < args.width; x += PREPROCESS_THREADS) {
         if (row_has_content && place.left <= x && x < place.left + place.width) continue;
         const size_t offset = size_t(y) * args.width + x;
-        blue[offset] = green[offset] = red[offset] = args.pad * args.scale;
+        store(blue[offset], args.pad * args.scale);
+        store(green[offset], args.pad * args.scale);
+        store(red[offset], args.pad * args.scale);
     }
 
     const Extent resized =
@@ -153,7 +174,7 @@ extern "C" __global__ void __launch_bounds__(PREPROCESS_THREADS) preprocess(Prep
         for (int first = 0; first < resized.width; first += columns) {
             const int last = min(first + columns, resized.width) - 1;
             Window windows[3];
-            fetch_channels(frame, resized, row, first, last, spans, windows);
+            fetch_channels(frame, resized, row, first, last, shared.spans, windows);
             __syncthreads();
 
             const int column = first + threadIdx.x;
@@ -161,11 +182,23 @@ extern "C" __global__ void __launch_bounds__(PREPROCESS_THREADS) preprocess(Prep
                 const int a = blend(windows[0]), b = blend(windows[1]), c = blend(windows[2]);
                 const size_t offset = offset_of(frame, resized, row, column, args.width);
                 const bool yuv = frame.plane_count > 1;
-                blue[offset] = (yuv ? mix_colour(frame.yuv_to_bgr, a, b, c) : a) * args.scale;
-                green[offset] = (yuv ? mix_colour(frame.yuv_to_bgr + 4, a, b, c) : b) * args.scale;
-                red[offset] = (yuv ? mix_colour(frame.yuv_to_bgr + 8, a, b, c) : c) * args.scale;
+                const int* const mix = frame.yuv_to_bgr;
+                store(blue[offset], (yuv ? mix_colour(mix, a, b, c) : a) * args.scale);
+                store(green[offset], (yuv ? mix_colour(mix + 4, a, b, c) : b) * args.scale);
+                store(red[offset], (yuv ? mix_colour(mix + 8, a, b, c) : c) * args.scale);
             }
             __syncthreads();
         }
     }
+}
+
+extern "C" __global__ void __launch_bounds__(PREPROCESS_THREADS) preprocess(PreprocessArgs args) {
+    __shared__ PreprocessShared shared;
+    fill_input<float>(args, shared);
+}
+
+extern "C" __global__ void __launch_bounds__(PREPROCESS_THREADS)
+    preprocess_half(PreprocessArgs args) {
+    __shared__ PreprocessShared shared;
+    fill_input<unsigned short>(args, shared);
 }
