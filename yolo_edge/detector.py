@@ -277,7 +277,8 @@ def _batches(images: Iterable[AnyImage], size: int) -> Iterator[list[Frame]]:
                 yield [*batch, frame]
                 batch = []
             elif fleeting:
-                batch.append(replace(frame, planes=tuple(plane.copy() for plane in frame.planes)))
+                planes = tuple(plane.copy() for plane in frame.in_place().planes)
+                batch.append(replace(frame, planes=planes))
             else:
                 batch.append(frame)
     except Exception:

@@ -73,7 +73,7 @@ def test_a_buffer_s_own_pitch_and_offsets_beat_those_of_its_caps(padded_nv12):
     video.buffer_add_video_meta_full(buffer, 0, video.VideoFormat.NV12, *geometry)
     caps = gst.Caps.from_string("video/x-raw,format=NV12,width=100,height=60")
     frame = Samples(gst, video).capture(gst.Sample.new(buffer, caps, None, None)).frame
-    assert frame.planes[0].strides == (256, 1)
+    assert frame.in_place().planes[0].strides == (256, 1)
     np.testing.assert_array_equal(frame.planes[0], luma)
     np.testing.assert_array_equal(frame.planes[1], chroma)
 

@@ -1,11 +1,13 @@
 """A picture in the pixel layout that its source delivered."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, cast
 
 import cv2
 import numpy as np
 
+from yolo_edge.images.loans import LentPlanes, Planes
 from yolo_edge.support.arrays import Floats, Pixels
 from yolo_edge.support.errors import YoloEdgeError
 
@@ -45,9 +47,13 @@ class Frame:
 
     `turns` says that the planes are views, turned clockwise by that many quarters from how they
     lie in memory. They are quickest to read as `unturned()`.
+
+    A frame owns its memory, which may be a decoder's buffer, and stays valid for as long as it is
+    kept. A buffer that a camera needs back is copied out when `planes` are first taken, so code
+    that only reads them and lets go uses `in_place()`.
     """
 
-    planes: tuple[Pixels, ...]
+    planes: Sequence[Pixels]
     layout: Layout = "bgr"
     matrix: Matrix = "bt601"
     full_range: bool = False
@@ -70,17 +76,29 @@ class Frame:
 
     @property
     def width(self) -> int:
-        return int(self.planes[0].shape[1])
+        return int(self._planes_in_place()[0].shape[1])
 
     @property
     def height(self) -> int:
-        return int(self.planes[0].shape[0])
+        return int(self._planes_in_place()[0].shape[0])
+
+    def in_place(self) -> "Frame":
+        """The frame where it lies now, with no copy. Holding on to it may hold up its camera."""
+        is_lent = isinstance(self.planes, LentPlanes)
+        return replace(self, planes=self._planes_in_place()) if is_lent else self
+
+    def _planes_in_place(self) -> Sequence[Pixels]:
+        return self.planes.in_place() if isinstance(self.planes, LentPlanes) else self.planes
+
+    def _viewed(self, view: Callable[[Planes], Planes]) -> Sequence[Pixels]:
+        planes = self.planes
+        return planes.viewed(view) if isinstance(planes, LentPlanes) else view(tuple(planes))
 
     def turned(self, turns: int) -> "Frame":
         """The picture turned clockwise by that many quarters. It shares this frame's memory."""
         if not turns % 4:
             return self
-        planes = tuple(np.rot90(plane, -turns) for plane in self.planes)
+        planes = self._viewed(lambda stored: tuple(np.rot90(plane, -turns) for plane in stored))
         return replace(self, planes=planes, turns=(self.turns + turns) % 4)
 
     def unturned(self) -> "Frame":
@@ -88,9 +106,10 @@ class Frame:
 
     def cropped(self, left: int, top: int, right: int, bottom: int) -> "Frame":
         """A part that shares this frame's memory. For YUV, `left` and `top` must be even."""
-        first, *halved = self.planes
+        whole = np.s_[top:bottom, left:right]
         half = np.s_[top // 2 : (bottom + 1) // 2, left // 2 : (right + 1) // 2]
-        return replace(self, planes=(first[top:bottom, left:right], *(p[half] for p in halved)))
+        planes = self._viewed(lambda full: (full[0][whole], *(plane[half] for plane in full[1:])))
+        return replace(self, planes=planes)
 
     def yuv_to_bgr(self) -> Floats:
         """The 3 x 4 matrix that takes (Y, U, V, 1) to (B, G, R), all on 0..255."""
@@ -111,7 +130,7 @@ class Frame:
         if self.turns:
             unturned = self.unturned().to_bgr(turned_size(size, self.turns))
             return cast(Pixels, cv2.rotate(unturned, _ROTATIONS[self.turns]))
-        planes = [_resized(plane, size) for plane in self.planes]
+        planes = [_resized(plane, size) for plane in self._planes_in_place()]
         if self.layout == "bgr":
             return planes[0]
         if self.layout == "bgrx":

@@ -14,6 +14,7 @@ from yolo_edge.sources.bitstream import Bitstream
 from yolo_edge.sources.capture import Capture, Timeline
 from yolo_edge.sources.certificates import trust_file
 from yolo_edge.sources.display import Display
+from yolo_edge.sources.lending import MOST_LENT
 from yolo_edge.sources.packets import Copier, Tap
 from yolo_edge.sources.probes import DecoderProbe
 from yolo_edge.sources.samples import FORMATS, Samples, buffer_times
@@ -99,6 +100,7 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
     undecoded = running.get_by_name("undecoded")
     stall = StallTimer(pipeline.first_wait)
     samples, timeline = Samples(gst, video, pipeline.display), Timeline()
+    newest: Capture | None
     started = False
     try:
         running.set_state(gst.State.PLAYING)
@@ -110,7 +112,10 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
                 started = True
                 times = buffer_times(gst, sample.get_buffer())
                 position = None if pipeline.live else timeline.place(*times)
-                yield samples.capture(sample, position, pipeline.path)
+                # Held here as long as `sample` is, so that its buffer counts as lent.
+                newest = samples.capture(sample, position, pipeline.path)
+                yield newest
+                samples.lender.take_back(MOST_LENT)
                 if not pipeline.live:
                     stall = StallTimer()  # a file has no rate to learn
                     continue  # the frames before an error come first
@@ -126,7 +131,9 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
                 raise SourceDownError(f"Its decoder has fallen {_FAR_BEHIND:.0f} s behind.")
             stall.check()
     finally:
-        samples.release()
+        # A camera stays busy while one of its buffers is held, even by this call's traceback.
+        sample = newest = None
+        samples.lender.take_back()
         running.set_state(gst.State.NULL)
 
 

@@ -13,7 +13,9 @@ from typing import Any
 import av
 from av.container import InputContainer
 
+from yolo_edge.images.loans import Lease
 from yolo_edge.sources.capture import Capture
+from yolo_edge.sources.lending import MOST_LENT, Lender
 from yolo_edge.sources.packets import Tap
 from yolo_edge.sources.pyav import (
     Converter,
@@ -93,9 +95,9 @@ def _reason(error: av.FFmpegError) -> str:
 class _Receiver(threading.Thread):
     """Empties the connection as data comes, so that a slow decoder builds no lag in the network."""
 
-    def __init__(self, container: InputContainer, tap: Tap | None) -> None:
+    def __init__(self, connection: Lease[InputContainer], tap: Tap | None) -> None:
         super().__init__(name="receiver", daemon=True)
-        self._container = container
+        self._connection, container = connection, connection.held
         self._copier = copier_for(container.streams.video[0], tap, live=True)
         self._interval = frame_interval(container.streams.video[0])
         self._packets: deque[tuple[av.Packet[Any], float]] = deque()
@@ -105,28 +107,39 @@ class _Receiver(threading.Thread):
         self._awaits_keyframe = False
         # Text, not an exception, whose traceback would keep the decoder and its threads alive.
         self._end: str | None = None
-        self.wanted = True
+        self._wanted = True
 
     def run(self) -> None:
         end = "The stream ended."
         try:
-            with self._container as container:
-                for packet in container.demux(video=0):
-                    if not self.wanted:
-                        break
-                    copy_packet(self._copier, packet, self._interval)
-                    if packet.size:
-                        self._add(packet)
+            self._receive(self._connection.held)
         except av.FFmpegError as error:
             end = _reason(error)
         finally:
+            del self._connection
             with self._changed:
                 self._end = end
                 self._changed.notify()
 
+    def dismiss(self) -> None:
+        """Drops the packets that wait. The thread ends at the next one."""
+        with self._changed:
+            self._wanted = False
+            self._packets.clear()
+
+    def _receive(self, container: InputContainer) -> None:
+        for packet in container.demux(video=0):
+            if not self._wanted:
+                break
+            copy_packet(self._copier, packet, self._interval)
+            if packet.size:
+                self._add(packet)
+
     def _add(self, packet: "av.Packet[Any]") -> None:
         now = time.monotonic()
         with self._changed:
+            if not self._wanted:
+                return
             backlog = now - self._packets[0][1] if self._packets else 0
             if backlog > (_BEHIND if packet.is_keyframe else _FAR_BEHIND):
                 self._skipped += len(self._packets)
@@ -160,9 +173,16 @@ def read(
     # The decoder keeps its default slice threads: frame threads would each hold a frame back.
     codec = container.streams.video[0].codec_context
     converter = Converter(container.streams.video[0])
-    receiver = _Receiver(container, tap)
+    connection: Lease[InputContainer] | None
+    receiver = _Receiver(connection := Lease(container, container.close), tap)
+    # A camera's packets are its driver's buffers, and so are raw pictures. Closing it unmaps them,
+    # so that must wait for the last. Any other connection is the receiver's alone to close.
+    if "v4l2" not in container.format.name:
+        connection = None
+    lender = Lender() if connection and codec.name == "rawvideo" else None
     receiver.start()
     skipped, last_picture = 0, time.monotonic()
+    taken = packet = picture = None
     try:
         while not stop.is_set():
             if not (taken := receiver.take()):
@@ -170,10 +190,19 @@ def read(
             packet, received, passed_over = taken
             skipped += passed_over
             for picture in decode_intact(codec, packet):
-                yield converter.capture(picture, received=received, skipped=skipped)
+                facts = {"received": received, "skipped": skipped}
+                if lender:
+                    yield converter.lent_capture(Lease(picture, None, connection), lender, **facts)
+                    lender.take_back(MOST_LENT)
+                else:
+                    yield converter.capture(picture, **facts)
                 skipped, last_picture = 0, received
             if received - last_picture > KEYFRAME_TIMEOUT:
                 raise SourceDownError("Data comes, but no picture can be decoded from it.")
     finally:
-        receiver.wanted = False
+        receiver.dismiss()
+        del taken, packet, picture
+        if lender:
+            lender.take_back()
+        del connection
         receiver.join(2 * POLL)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from yolo_edge.sources.bitstream import Bitstream, Codec
+from yolo_edge.sources.mapping import mapped
 from yolo_edge.sources.packets import Copier
-from yolo_edge.sources.samples import buffer_bytes, buffer_times
+from yolo_edge.sources.samples import buffer_times
 
 _CODECS: dict[str, Codec] = {"video/x-h264": "h264", "video/x-h265": "hevc"}
 
@@ -35,7 +36,7 @@ class DecoderProbe:
         if not codec or decoder != self._decoder or form.get_string("alignment") != "au":
             return gst.PadProbeReturn.REMOVE
         has_header = form.has_field("codec_data")
-        header = buffer_bytes(gst, form.get_value("codec_data")) if has_header else b""
+        header = mapped(form.get_value("codec_data")).tobytes() if has_header else b""
         if self._copier is None:
             start = pad.get_sticky_event(gst.EventType.SEGMENT, 0).parse_segment().start
             self._copier = self._make_copier(Bitstream(codec, header), start / gst.SECOND)
@@ -43,5 +44,5 @@ class DecoderProbe:
             self._copier.bitstream = Bitstream(codec, header)
         self._header = header
         is_keyframe = not buffer.has_flags(gst.BufferFlags.DELTA_UNIT)
-        self._copier.add(buffer_bytes(gst, buffer), is_keyframe, *buffer_times(gst, buffer))
+        self._copier.add(mapped(buffer).tobytes(), is_keyframe, *buffer_times(gst, buffer))
         return gst.PadProbeReturn.OK

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO, cast
 
@@ -14,9 +15,12 @@ from PIL import Image
 
 from yolo_edge.images.conversion import DeepPixels, from_16_bits, to_bgr
 from yolo_edge.images.frames import Frame, Layout, Matrix, plane_shapes
+from yolo_edge.images.loans import Lease, Planes
 from yolo_edge.sources.bitstream import CODECS, Bitstream, Codec
 from yolo_edge.sources.capture import Capture
 from yolo_edge.sources.display import Display
+from yolo_edge.sources.halving import Packing, as_i420, stored_shapes
+from yolo_edge.sources.lending import Lender
 from yolo_edge.sources.packets import Copier, Tap
 from yolo_edge.support.arrays import Pixels
 
@@ -26,6 +30,12 @@ _LAYOUTS: dict[str, Layout] = {
     "nv12": "nv12",
     "yuv420p": "i420",
     "yuvj420p": "i420",
+}
+_PACKINGS: dict[str, Packing] = {
+    "yuyv422": "yuyv",
+    "uyvy422": "uyvy",
+    "yuv422p": "planar",
+    "yuvj422p": "planar",
 }
 # By FFmpeg's AVColorSpace.
 _MATRICES: dict[int, Matrix] = {1: "bt709", 5: "bt601", 6: "bt601"}
@@ -95,10 +105,32 @@ class Converter:
         size = display.size(picture.width, picture.height)
         return Capture(partial(self._convert, picture, display), size, **facts)
 
+    def lent_capture(self, lease: Lease[av.VideoFrame], lender: Lender, **facts: Any) -> Capture:
+        """For a picture that lies in a camera's own buffer."""
+        display = self.display(lease.held)
+        size = display.size(lease.held.width, lease.held.height)
+        return Capture(lender.lend(partial(self._convert_leased, lease, display)), size, **facts)
+
+    def _convert_leased(self, lease: Lease[av.VideoFrame], display: Display) -> Frame:
+        frame = self._convert(lease.held, display)
+        # Only the lease may refer to the picture. What was converted is in other memory.
+        planes = (lease.view(p) if _lies_in(p, lease.held) else p for p in frame.planes)
+        return replace(frame, planes=tuple(planes))
+
     def _convert(self, picture: av.VideoFrame, display: Display) -> Frame:
         with self._reformatting:
             stored = to_frame(picture, self._reformatter)
         return display.apply(stored)
+
+
+def _lies_in(pixels: Pixels, picture: av.VideoFrame) -> bool:
+    return any(np.may_share_memory(pixels, _rows(plane)) for plane in picture.planes)
+
+
+def _rows(plane: Any) -> Pixels:
+    """A plane's bytes, padding included, from the top row down."""
+    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
+    return rows[::-1] if plane.line_size < 0 else rows  # uncompressed AVI is bottom-up
 
 
 def _display_matrix(picture: av.VideoFrame) -> list[int]:
@@ -130,18 +162,21 @@ def to_frame(picture: av.VideoFrame, reformatter: VideoReformatter) -> Frame:
     if matrix is None or not picture.format.name.startswith(("yu", "uy", "nv", "p0")):
         if picture.format.name not in ("bgr24", "bgr0"):
             picture = reformatter.reformat(picture, format="bgr24")
+    elif packing := _PACKINGS.get(picture.format.name):
+        stored = _views(picture, stored_shapes(packing, picture.width, picture.height))
+        return Frame(as_i420(stored, packing, picture.width), "i420", matrix, full_range)
     elif picture.format.name not in _LAYOUTS:
         levels = ColorRange.JPEG if full_range else ColorRange.MPEG
         picture = reformatter.reformat(
             picture, format="yuv420p", src_color_range=levels, dst_color_range=levels
         )
     layout = _LAYOUTS[picture.format.name]
-    planes: list[Pixels] = []
-    shapes = plane_shapes(layout, picture.width, picture.height)
-    for plane, shape in zip(picture.planes, shapes, strict=True):
-        rows = np.frombuffer(cast(Any, plane), np.uint8).reshape(plane.height, -1)
-        pixels = rows[:, : math.prod(shape[1:])].reshape(shape)
-        if plane.line_size < 0:  # uncompressed AVI is bottom-up
-            pixels = np.ascontiguousarray(pixels[::-1])
-        planes.append(pixels)
-    return Frame(tuple(planes), layout, matrix or "bt601", full_range)
+    planes = _views(picture, plane_shapes(layout, picture.width, picture.height))
+    return Frame(planes, layout, matrix or "bt601", full_range)
+
+
+def _views(picture: av.VideoFrame, shapes: list[tuple[int, ...]]) -> Planes:
+    return tuple(
+        _rows(plane)[:, : math.prod(shape[1:])].reshape(shape)
+        for plane, shape in zip(picture.planes, shapes, strict=True)
+    )

@@ -52,7 +52,7 @@ class Blur:
         areas = self._areas()
         if not len(areas):
             return frame
-        stored = frame.unturned()
+        stored = frame.in_place().unturned()
         copy = replace(stored, planes=tuple(plane.copy() for plane in stored.planes))
         hidden = copy.turned(frame.turns)
         for area in areas:

@@ -118,6 +118,7 @@ class _Clocks:
 
 def _cells(frame: Frame, tile: Size | None) -> Pixels:
     """The frame's brightness, as cells that are each the mean of 16 pixels."""
+    frame = frame.in_place()
     if frame.turns:
         return np.ascontiguousarray(np.rot90(_cells(frame.unturned(), tile), -frame.turns))
     longer_side = min(max(frame.width, frame.height), max(tile) if tile else math.inf)

@@ -63,7 +63,7 @@ class Staging:
         """Fills a bank that the GPU is not reading. Gives what to `publish`."""
         self._copiers.settle()
         jobs, infos, size = [], b"", 0
-        for slot, frame in zip(self._banks[bank], frames, strict=False):
+        for slot, frame in zip(self._banks[bank], map(Frame.in_place, frames), strict=False):
             plan = slot.plan_for(frame)
             jobs.append(partial(plan.carry_out, frame))
             infos += plan.info
