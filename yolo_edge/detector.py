@@ -74,7 +74,7 @@ class Detector:
         thresholds = _thresholds(chosen, model.description)
         build = _build_options(model, chosen, frame_sizes if kind.is_gpu else None)
         self.description, self.build = model.description, build
-        self.names = model.description.names
+        self.names, self.calibrated_on = model.description.names, model.calibrated_on
         opened = kind.open(replace(model, build=build), thresholds, export_folder)
         self._conf = self._opened_conf = thresholds.conf
         self._backend, self._precision = opened.name, opened.precision

@@ -50,6 +50,7 @@ def slow_model(image):
 
 class ClockReader:
     names, max_batch, backend, precision, conf = ("clock",), 1, "sleep", "FP32", 0.5
+    calibrated_on = None
 
     def start(self, frames):
         box = np.float32([[slow_model(frames[0].to_bgr()), 0, 0, 0]])

@@ -17,6 +17,7 @@ class FixedDetector:
     """Finds one box in every frame. `during` is called inside each inference."""
 
     backend, precision, conf = "double", "FP32", 0.25
+    calibrated_on = None
 
     def __init__(self, max_batch=1, during=lambda: None, names=("thing",)):
         self.max_batch, self.during, self.names = max_batch, during, names

@@ -54,6 +54,7 @@ class WalkDetector:
     """`score_of(index)` is the object's score in that frame."""
 
     backend, precision, conf, max_batch = "double", "FP32", 0.25, 1
+    calibrated_on = None
     names, thresholds = ("person", "car"), Thresholds()
 
     def __init__(self, score_of=lambda _: 0.9):

@@ -14,10 +14,12 @@ from typing import Any, Literal, TypeAlias, cast
 from yolo_edge.detections import Detections
 from yolo_edge.images.frames import Frame
 from yolo_edge.images.masks import Masks
+from yolo_edge.model.calibrated_looks import Departure
 from yolo_edge.sources import Capture, Reader, Source, SourceDownError
 from yolo_edge.sources.reader import Part, is_still
 from yolo_edge.sources.view import Mask, check_masks
 from yolo_edge.streams.blur import Blur
+from yolo_edge.streams.drift import DriftWatch
 from yolo_edge.streams.rate import RateLimit
 from yolo_edge.streams.result import Result
 from yolo_edge.streams.selection import DetectorSettings, Selection
@@ -41,7 +43,8 @@ class SourceStatus:
     """`latency` is seconds from capture to result. `problem` is why the source is not running.
 
     `dropped` counts frames that the detector was too slow for, not those over `max_fps`. `reused`
-    counts those of `frames` that were still, and got an earlier frame's detections.
+    counts those of `frames` that were still, and got an earlier frame's detections. `drift` says
+    how its pictures differ from those that an INT8 model was calibrated on, if they do.
     """
 
     name: str
@@ -53,6 +56,7 @@ class SourceStatus:
     fps: float
     latency: float
     reused: int = 0
+    drift: tuple[Departure, ...] = ()
 
 
 def retry_delay(outage: float) -> float:
@@ -84,6 +88,7 @@ class Feed:
         self.source, self.reader, self.name = source, reader, name
         self.faint_conf: float | None = None
         self.waiting: deque[tuple[int, Capture]] = deque()
+        self.drift_watch = DriftWatch(name)
         self.damaged = False
         self.crash: Exception | None = None
         self.thread = threading.Thread(target=self._run, name="capture", daemon=True)
@@ -182,6 +187,7 @@ class Feed:
         one_of_several = path and (is_still(path) or len(self.reader.files) > 1)
         frame = self.source.upright(capture.frame)
         detections, faint = self._select(found, (frame.width, frame.height))
+        drift = self.drift_watch.see(frame, _moment(capture), path)
         if self._blur:
             frame = self._blur.hide(frame, found, _moment(capture))
         result = Result(
@@ -197,6 +203,7 @@ class Feed:
             faint=faint,
             names=names,
             reused=found is None,
+            drift=drift,
         )
         with self._changed:
             self._recent.append((now, age))
@@ -227,6 +234,7 @@ class Feed:
                 fps=(len(recent) - 1) / span if flowing else 0.0,
                 latency=fmean(age for _, age in recent) if recent else 0.0,
                 reused=self._reused,
+                drift=self.drift_watch.drift,
             )
 
     def _select(self, found: Detections | None, size: Size) -> tuple[Detections, Detections | None]:

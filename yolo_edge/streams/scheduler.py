@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from yolo_edge.detections import Detections
 from yolo_edge.detections.tiles import input_sizes
 from yolo_edge.images.frames import Frame
+from yolo_edge.model.calibrated_looks import CalibratedLooks
 from yolo_edge.runtime.backend import Pending
 from yolo_edge.sources import Capture, Reader
 from yolo_edge.sources.options import AnySource, Source, SourceOptions
@@ -56,6 +57,8 @@ class BatchDetector(DetectorSettings, Protocol):
     def backend(self) -> str: ...
     @property
     def precision(self) -> str: ...
+    @property
+    def calibrated_on(self) -> CalibratedLooks | None: ...
     def start(
         self, images: Sequence[Frame], /, *, conf: float = ..., tiles: Sequence[Size | None] = ...
     ) -> Pending: ...
@@ -190,6 +193,8 @@ class Streams:
             failure, self._failure = self._failure, None
             if failure:
                 raise failure
+            for feed in self.feeds:
+                feed.drift_watch.end()
             return False
         frames, still, pending = self._started[0]
         found = iter(pending())
@@ -206,6 +211,7 @@ class Streams:
             return
         for feed in self.feeds:
             feed.use(detector)
+            feed.drift_watch.use(detector.calibrated_on)
         if self._last_used is None:
             for feed in self.feeds:
                 feed.forget_drops()  # `frame_sizes` may have started it before the model loaded.
