@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from yolo_edge.loading.foreign.families import FAMILIES
+from yolo_edge.loading.foreign.families import DETR_FAMILIES, FAMILIES
 from yolo_edge.model.description import Resize
 from yolo_edge.runtime.backends import AUTO, backend_names
 from yolo_edge.support import kinds
@@ -28,7 +28,8 @@ class ModelOptions(Options):
     )
     size: Size | None = option(kinds.SIZE, "The network's input size in pixels.")
     family: str | None = option(
-        kinds.choice(FAMILIES), "How to read another tool's ONNX file, if its graph does not tell."
+        kinds.choice([*FAMILIES, *DETR_FAMILIES]),
+        "How to read another tool's ONNX file, if its graph does not tell.",
     )
 
 

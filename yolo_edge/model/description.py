@@ -100,6 +100,11 @@ class Description(msgspec.Struct, frozen=True):
         return self.first_class + len(self.names)
 
     @property
+    def has_queries(self) -> bool:
+        """Whether it is a detection transformer, with the head that model/queries.py describes."""
+        return self.box_coding == "pixels" and self.class_activation == "sigmoid"
+
+    @property
     def largest_stride(self) -> int:
         return self.input.width // min(head.columns for head in self.heads)
 
@@ -118,7 +123,8 @@ class BuildOptions(msgspec.Struct, frozen=True):
     precision: Precision = "fp16"
     max_batch: Count = 1
     dla_core: int | None = None
-    # Nodes whose values would overflow FP16, and so must be computed in FP32.
+    # Nodes whose values would overflow FP16 or lose too much in it, and so
+    # must be computed in FP32.
     fp32_nodes: tuple[str, ...] = ()
     # The width and height of the frames that are expected, to which the engine's input is fitted.
     frame_size: tuple[Count, Count] | None = None

@@ -18,6 +18,12 @@ def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     return next(found, default)
 
 
+def set_attribute(node: onnx.NodeProto, name: str, value: Any) -> None:
+    others = [item for item in node.attribute if item.name != name]
+    del node.attribute[:]
+    node.attribute.extend([*others, helper.make_attribute(name, value)])
+
+
 def groups(conv: onnx.NodeProto) -> int:
     return int(attribute(conv, "group", 1))
 
@@ -91,6 +97,18 @@ def head_makers(graph: onnx.GraphProto, output: str) -> list[onnx.NodeProto]:
     return (
         [makers[name] for name in last.input] if last.op_type in ("Concat", "Identity") else [last]
     )
+
+
+def weighted_layers(graph: onnx.GraphProto) -> list[str]:
+    """The results of the convolutions and linear layers. Box arithmetic's matrices do not count."""
+    # From centres to corners takes a matrix of 4 x 4, and D-FINE's mean over bins takes a vector.
+    weights = {t.name for t in graph.initializer if len(t.dims) > 1 and math.prod(t.dims) > 16}
+    return [
+        node.output[0]
+        for node in graph.node
+        if node.op_type == "Conv"
+        or (node.op_type in ("Gemm", "MatMul") and weights.intersection(node.input[:2]))
+    ]
 
 
 def nodes_before(graph: onnx.GraphProto, tensors: Iterable[str]) -> list[onnx.NodeProto]:

@@ -77,13 +77,13 @@ def decode(
 
 def _boxes(numbers: Indices, rows: Floats, description: Description) -> Floats:
     """Corners in input pixels."""
-    table = _anchor_table(description.input, description.heads)[numbers]
+    table = anchor_table(description.input, description.heads)[numbers]
     anchors = AnchorGeometry(*table.transpose(1, 0, 2))
     return CODINGS[description.box_coding].corners(rows, anchors, description.distance_bins)
 
 
 @lru_cache(4)
-def _anchor_table(spec: InputSpec, heads: tuple[Head, ...]) -> Floats:
+def anchor_table(spec: InputSpec, heads: tuple[Head, ...]) -> Floats:
     """Shaped (anchors, 6, 2): the fields of `AnchorGeometry` for every anchor of every head."""
     parts = []
     for head in heads:

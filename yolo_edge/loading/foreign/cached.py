@@ -38,5 +38,5 @@ def store(name: str, model: OnnxModel) -> None:
 def _code_digest() -> str:
     """A hash of the source files that read a graph, so that a change to them is a cache miss."""
     package = Path(__file__).parents[2]
-    sources = sorted([*package.glob("loading/foreign/*.py"), *package.glob("model/*.py")])
+    sources = sorted([*package.glob("loading/foreign/**/*.py"), *package.glob("model/*.py")])
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()

@@ -1,7 +1,7 @@
-"""The families of YOLO that we read: how each takes its input, and what its head means."""
+"""The families of YOLO and DETR that we read: how each takes its input, and what its head means."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import structs
 
@@ -85,4 +85,29 @@ FAMILIES: dict[str, Family] = {
         box_coding="offsets",
         objectness=True,
     ),
+}
+
+
+class Normalisation(NamedTuple):
+    """Of red, green and blue from 0 to 1. A network takes (pixel - mean) / deviation."""
+
+    mean: tuple[float, float, float]
+    deviation: tuple[float, float, float]
+
+
+UNCHANGED = Normalisation((0, 0, 0), (1, 1, 1))
+_IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+class DetrFamily(NamedTuple):
+    """Every DETR takes a stretched RGB image. Under a softmax, its last logit is the background."""
+
+    normalisation: Normalisation
+    activation: Literal["sigmoid", "softmax"]
+
+
+DETR_FAMILIES: dict[str, DetrFamily] = {
+    "rt-detr": DetrFamily(UNCHANGED, "sigmoid"),
+    "rf-detr": DetrFamily(_IMAGENET, "sigmoid"),
+    "detr": DetrFamily(_IMAGENET, "softmax"),
 }

@@ -35,6 +35,11 @@ class Metadata:
         text = next(stated, "")[:_LONGEST_VALUE]
         return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
+    def text(self, key: str) -> str | None:
+        if (text := self._entries.get(key)) and len(text) > _LONGEST_VALUE:
+            raise YoloEdgeError(f"Its metadata's {key} is over {_LONGEST_VALUE:,} characters long.")
+        return text
+
     def names(self) -> tuple[str, ...] | None:
         names = self._literal("names", dict[int, str | int] | list[str | int], "--names")
         if isinstance(names, dict):
@@ -52,10 +57,8 @@ class Metadata:
         return width, height
 
     def _literal(self, key: str, kind: Any, option: str) -> Any:
-        if (text := self._entries.get(key)) is None:
+        if (text := self.text(key)) is None:
             return None
-        if len(text) > _LONGEST_VALUE:
-            raise YoloEdgeError(f"Its metadata's {key} is over {_LONGEST_VALUE:,} characters long.")
         try:
             return msgspec.convert(ast.literal_eval(text), kind, str_keys=True)
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:

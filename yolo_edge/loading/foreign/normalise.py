@@ -25,7 +25,7 @@ def at_fixed_size(proto: onnx.ModelProto, wanted: ImageInput) -> onnx.ModelProto
     stored = {tensor.name for tensor in proto.graph.initializer}
     (image,) = (value for value in proto.graph.input if value.name not in stored)
     batch = max(image.type.tensor_type.shape.dim[0].dim_value, 1)
-    _rename(proto.graph, {INPUT_NAME: f"{INPUT_NAME}.inner", image.name: INPUT_NAME})
+    rename(proto.graph, {INPUT_NAME: f"{INPUT_NAME}.inner", image.name: INPUT_NAME})
     del proto.graph.input[:], proto.graph.value_info[:]
     shape = (batch, 1 if wanted.grey else 3, wanted.height, wanted.width)
     proto.graph.input.append(graph.declare(INPUT_NAME, shape))
@@ -107,7 +107,7 @@ def in_colour(proto: onnx.ModelProto) -> onnx.ModelProto:
             conv.input[1] = graph.add_constant(proto, f"{conv.name}.colour", kernel)
     else:
         grey = f"{INPUT_NAME}.grey"
-        _rename(proto.graph, {INPUT_NAME: grey})
+        rename(proto.graph, {INPUT_NAME: grey})
         kernel = colour_kernel(np.ones((1, 1, 1, 1), np.float32))
         inputs = [INPUT_NAME, graph.add_constant(proto, f"{grey}.kernel", kernel)]
         proto.graph.node.insert(
@@ -189,7 +189,7 @@ def _unsign_kernels(proto: onnx.ModelProto) -> None:
                 node.input[at] = graph.add_constant(proto, name, values.astype(np.uint8))
 
 
-def _rename(source: onnx.GraphProto, new: dict[str, str]) -> None:
+def rename(source: onnx.GraphProto, new: dict[str, str]) -> None:
     for node in source.node:
         node.input[:] = [new.get(name, name) for name in node.input]
         node.output[:] = [new.get(name, name) for name in node.output]

@@ -11,7 +11,7 @@ from yolo_edge.model import graph
 
 _TABLE = "yolo_edge.table"
 # Takes cx, cy, w and h to x1, y1, x2 and y2.
-_CENTRE_TO_CORNERS = np.kron([[1, 1], [-0.5, 0.5]], np.eye(2)).astype(np.float32)
+CENTRE_TO_CORNERS = np.kron([[1, 1], [-0.5, 0.5]], np.eye(2)).astype(np.float32)
 
 
 def keep_one_table(proto: onnx.ModelProto) -> None:
@@ -53,6 +53,6 @@ def _boxes_scores_and_classes(proto: onnx.ModelProto, boxes: str, scores: str, i
     """Older DeepStream exports give these three apart. They are joined in the layout "ranked"."""
     add = partial(graph.add_node, proto)
     if not are_corners(probe(proto)[0]):
-        boxes = add("MatMul", boxes, _CENTRE_TO_CORNERS, name=f"{_TABLE}.corners")
+        boxes = add("MatMul", boxes, CENTRE_TO_CORNERS, name=f"{_TABLE}.corners")
     ids = add("Cast", ids, name=f"{_TABLE}.classes", to=TensorProto.FLOAT)
     return add("Concat", boxes, scores, ids, name=_TABLE, axis=2)

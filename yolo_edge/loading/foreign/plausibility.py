@@ -24,10 +24,14 @@ _LARGEST_OFFSET = 8
 _LEAST_ORDERED = 0.75
 
 
+def noise_image(proto: onnx.ModelProto) -> Floats:
+    return np.random.default_rng(0).random(graph.shapes(proto)[INPUT_NAME], np.float32)
+
+
 def probe(proto: onnx.ModelProto) -> list[Floats]:
     """The graph's outputs for an image of noise, without the batch axis."""
-    noise = np.random.default_rng(0).random(graph.shapes(proto)[INPUT_NAME], np.float32)
-    return [output[0] for output in cpu_session(proto).run(None, {INPUT_NAME: noise})]
+    outputs = cpu_session(proto).run(None, {INPUT_NAME: noise_image(proto)})
+    return [output[0] for output in outputs]
 
 
 def are_corners(boxes: Floats) -> bool:

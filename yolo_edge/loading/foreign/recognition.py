@@ -32,7 +32,7 @@ from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.limits import MAX_CLASSES, require_within
 
 # What ONNX's libraries raise over a graph.
-_GRAPH_ERRORS = (
+GRAPH_ERRORS = (
     RuntimeError,
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
@@ -57,11 +57,15 @@ def recognise_graph(
         if not image.grey:
             return _read(proto, metadata, forced, named)
         model = _read(in_colour(proto), metadata, forced, named)
-    except _GRAPH_ERRORS as error:
-        hint = "A free size has to be a multiple of its largest stride, usually 32. "
-        raise YoloEdgeError(f"Its graph cannot be run. {hint * image.free}\n{error}") from error
+    except GRAPH_ERRORS as error:
+        raise unrunnable(image, error) from error
     spec = structs.replace(model.description.input, color="rgb")
     return replace(model, description=structs.replace(model.description, input=spec))
+
+
+def unrunnable(image: ImageInput, error: Exception) -> YoloEdgeError:
+    hint = "A free size has to be a multiple of its largest stride, usually 32. "
+    return YoloEdgeError(f"Its graph cannot be run. {hint * image.free}\n{error}")
 
 
 def _read(proto: onnx.ModelProto, metadata: Metadata, forced: str | None, named: int) -> OnnxModel:

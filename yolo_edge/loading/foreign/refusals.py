@@ -6,6 +6,7 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto, helper
 
+from yolo_edge.loading.foreign.detr.inputs import SECOND_INPUTS
 from yolo_edge.model import graph
 from yolo_edge.model.onnx_model import INPUT_NAME
 from yolo_edge.support.errors import YoloEdgeError
@@ -49,8 +50,8 @@ def require_standard_operators(proto: onnx.ModelProto) -> None:
 
 
 def require_image_input(proto: onnx.ModelProto) -> ImageInput:
-    stored = {tensor.name for tensor in proto.graph.initializer}
-    inputs = [value for value in proto.graph.input if value.name not in stored]
+    others = {*SECOND_INPUTS, *(tensor.name for tensor in proto.graph.initializer)}
+    inputs = [value for value in proto.graph.input if value.name not in others]
     if len(inputs) == 1:
         image = inputs[0].type.tensor_type
         sides = [max(axis.dim_value, 0) for axis in image.shape.dim]
@@ -81,8 +82,6 @@ def require_list_of_boxes(proto: onnx.ModelProto, shapes: dict[str, tuple[int, .
     grids = {shape[2:] for shape in others if len(shape) == 4}
     if grids and sum(map(math.prod, grids)) not in output[1:]:
         raise not_a_detector("segment")
-    if "GridSample" in operators:
-        raise YoloEdgeError("It is a DETR, not a YOLO.")
     if {"Sin", "Cos"} <= operators:
         raise not_a_detector("obb")
 
