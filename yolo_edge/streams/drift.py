@@ -7,6 +7,7 @@ from pathlib import Path
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.calibrated_looks import CalibratedLooks, Departure
 from yolo_edge.sources.files import is_still
+from yolo_edge.support.errors import listed
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +25,7 @@ _LONGEST_STEP = 1.0
 
 def in_words(drift: Sequence[Departure]) -> str:
     """Such as "darker and greyer"."""
-    *others, last = (departure.change for departure in drift)
-    return f"{', '.join(others)} and {last}" if others else last
+    return listed([departure.change for departure in drift])
 
 
 class DriftWatch:

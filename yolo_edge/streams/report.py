@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from yolo_edge.streams.counting.counters import Counts
+from yolo_edge.streams.drift import in_words
 from yolo_edge.streams.feed import SourceStatus
 from yolo_edge.streams.outputs.outlet import OutputStatus
 
@@ -38,7 +39,13 @@ class Report:
         if not any(source.state == "running" for source in self.sources):
             return "down"
         working = all(source.state in ("running", "finished") for source in self.sources)
-        return "ok" if working and not any(out.problem for out in self.outputs) else "degraded"
+        troubled = self.drifted or any(out.problem for out in self.outputs)
+        return "ok" if working and not troubled else "degraded"
+
+    @property
+    def drifted(self) -> list[SourceStatus]:
+        """The sources whose pictures are outside the ranges that INT8 was calibrated on."""
+        return [source for source in self.sources if source.drift]
 
     def line(self) -> str:
         running = [source for source in self.sources if source.state == "running"]
@@ -60,6 +67,9 @@ class Report:
             parts.append(f"{waiting} events waiting")
         if len(counted := self.count_lines()) <= 2:
             parts += counted
+        if drifted := self.drifted:
+            which = f"{len(drifted)} " if len(self.sources) > 1 else ""
+            parts.append(f"{which}outside INT8's calibration")
         if self.stalled:
             parts.append("inference is not answering")
         return " | ".join(parts)
@@ -86,6 +96,11 @@ class Report:
             f"{source.reconnects} reconnects."
             for source in self.sources
             if source.dropped or source.reconnects or len(self.sources) > 1
+        ]
+        lines += [
+            f"{source.name}: its last pictures were {in_words(source.drift)} than those that INT8 "
+            "was calibrated on."
+            for source in self.drifted
         ]
         for out in self.outputs:
             waiting = f", {out.waiting} waiting" if out.waiting else ""

@@ -41,3 +41,9 @@ def some(names: Sequence[str]) -> str:
     """The first few, and how many more there are."""
     more = f" and {len(names) - 8} more" if names[8:] else ""
     return ", ".join(names[:8]) + more or "none"
+
+
+def listed(words: Sequence[str], conjunction: str = "and") -> str:
+    """One or more words as a sentence lists them: "a, b and c"."""
+    *others, last = words
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

@@ -6,7 +6,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from yolo_edge.images.look import Look
 from yolo_edge.streams.counting.counters import Counts
+from yolo_edge.streams.feed import SourceStatus
 from yolo_edge.streams.report import Report
 
 
@@ -40,6 +42,7 @@ class _RunCollector(Collector):
             yield _family(kind, name, meaning, "source", values)
         running = {source.name: source.state == "running" for source in report.sources}
         yield _family(gauge, "source_up", "1 while frames come.", "source", running)
+        yield from _drift_families(report.sources)
         lost = {output.name: output.lost for output in report.outputs}
         yield _family(counter, "output_lost", "Results that an output lost.", "output", lost)
         working = {output.name: output.problem is None for output in report.outputs}
@@ -47,6 +50,20 @@ class _RunCollector(Collector):
         waiting = {output.name: output.waiting for output in report.outputs}
         yield _family(gauge, "output_waiting", "Events that wait for an output.", "output", waiting)
         yield from _count_families(report.counts)
+
+
+def _drift_families(sources: list[SourceStatus]) -> Iterator[Metric]:
+    drifted = {source.name: bool(source.drift) for source in sources}
+    meaning = "1 while the pictures are outside the ranges that INT8 was calibrated on."
+    yield _family(GaugeMetricFamily, "source_drifted", meaning, "source", drifted)
+    by_measure = GaugeMetricFamily(
+        "yolo_edge_source_drift", "The same for each measure.", labels=["source", "measure"]
+    )
+    for source in sources:
+        outside = {departure.measure for departure in source.drift}
+        for measure in Look._fields:
+            by_measure.add_metric([source.name, measure], measure in outside)
+    yield by_measure
 
 
 def _count_families(sources: Mapping[str, Counts]) -> Iterator[Metric]:
