@@ -22,7 +22,7 @@ CLEAR_SCORE = 0.25
 # Most small disagreements cost no AP against labels. So the loss is taken to grow as the square of
 # the disagreement up to this value, and to equal it beyond. Fitted on COCO train2017;
 # benchmarks/int8 checks it on val2017.
-_QUADRATIC_UP_TO = 0.65
+_QUADRATIC_UP_TO = 65
 # A clear object has vanished if no box of its class, with this IoU, keeps this share of its score.
 _TRACE_IOU = 0.3
 _TRACE_SCORE = 1 / 3
@@ -33,17 +33,26 @@ _OBJECTS_PER_TOLERATED_MISS = 100
 class Agreement:
     """How a candidate model's detections compare with a reference model's.
 
-    `drop` estimates the per cent of AP lost. `score_ratio` is under 1 where scores shrink. Of the
-    objects that score over 0.5, `sure_before` counts the reference's, `sure_after` the candidate's,
-    and `sure_in_both` those that they share. `differences` says how much each image differs.
+    `disagreement` is the per cent of the reference's expected AP that the candidate lacks, and
+    `vanished` the per cent of its clear objects that are gone. `score_ratio` is under 1 where
+    scores shrink. Of the objects that score over 0.5, `sure_before` counts the reference's,
+    `sure_after` the candidate's, and `sure_in_both` those that they share. `differences` says how
+    much each image differs.
     """
 
-    drop: float
+    disagreement: float
+    vanished: float
     score_ratio: float
     sure_before: int
     sure_after: int
     sure_in_both: int
     differences: list[float]
+
+    @property
+    def drop(self) -> float:
+        """The per cent of the AP that the candidate most likely loses."""
+        share_that_costs = min(1.0, self.disagreement / _QUADRATIC_UP_TO)
+        return max(self.disagreement * share_that_costs, self.vanished)
 
     @property
     def score_change(self) -> float:
@@ -83,10 +92,10 @@ def compare(reference: list[Detections], candidate: list[Detections]) -> Agreeme
     reference_ap = _expected_ap(scores, scores)
     candidate_ap = _expected_ap(new, np.concatenate(chances))
     disagreement = max(0, 1 - candidate_ap / reference_ap) if reference_ap else 0
-    loss = disagreement * min(1.0, disagreement / _QUADRATIC_UP_TO)
     clear = (old > 0) & (old + new > 2 * CLEAR_SCORE)
     return Agreement(
-        drop=100 * max(loss, _vanished(reference, candidate)),
+        disagreement=100 * disagreement,
+        vanished=100 * _vanished(reference, candidate),
         score_ratio=float(new[clear].sum() / old[clear].sum()) if clear.any() else 0.0,
         sure_before=int((scores > SURE).sum()),
         sure_after=int((new > SURE).sum()),
