@@ -27,6 +27,7 @@ FEWEST_PICTURES = 16
 # Per cent of the AP. AP measured on a few hundred images is itself unsure by about one.
 MAX_DROP_ESTIMATED = 0.3
 MAX_DROP_MEASURED = 1.0
+DEFAULT_MAX_DROP = 2.0
 _HELD_OUT_EVERY = 3
 _MOST_LABELLED = 500
 _MOST_TO_RESTORE_ON = 64
