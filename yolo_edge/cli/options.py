@@ -88,6 +88,30 @@ def typed_options(context: click.Context) -> dict[str, Any]:
     }
 
 
+def source_options(command: Command) -> Command:
+    """--camera and --source. The command allows extra arguments, and calls `typed_sources`."""
+    camera = click.option(
+        "--camera", multiple=True, metavar="N", help="A USB or CSI camera. May be repeated."
+    )
+    source = click.option(
+        "--source",
+        multiple=True,
+        metavar="PATH|URL",
+        help="A video, image, folder or quoted glob, an RTSP or HTTP URL, csi://N or gst:PIPELINE. "
+        "May be repeated. Write a password as '${VARIABLE}'.",
+    )
+    return together(camera, source)(command)
+
+
+def typed_sources(context: click.Context, typed: dict[str, Any]) -> tuple[str | int, ...]:
+    """Takes the cameras and the sources out of `typed`, which `typed_options` gave."""
+    # click's own complaint would repeat the argument, and a URL's password with it.
+    if context.args or ":/" in str(typed.get("model")):
+        raise click.UsageError("Give each source with its own --source, and put a glob in quotes.")
+    cameras = (int(text) if text.isdecimal() else text for text in typed.pop("camera", ()))
+    return (*cameras, *typed.pop("source", ()))
+
+
 def size_option(command: Command) -> Command:
     return options_of(ModelOptions, "size")(command)
 

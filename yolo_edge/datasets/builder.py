@@ -27,6 +27,7 @@ from yolo_edge.support.errors import ImageError, YoloEdgeError
 from yolo_edge.support.files import walk
 from yolo_edge.support.limits import MAX_CLASSES, require_within
 
+NO_LABEL_FILE = "an image with no label file counts as empty"
 _ROUNDING = 0.01  # pixels
 # A box's corners as shares of the image stay under this, even if its centre was taken for one.
 _MOST_SHARE = 1.5
@@ -169,7 +170,7 @@ class Builder:
 
     def add_unlabelled(self, split: str, image: Path) -> None:
         if header := self.open(image):
-            self.note(Place(image), "repaired", "an image with no label file counts as empty")
+            self.note(Place(image), "repaired", NO_LABEL_FILE)
             self.add(split, header, ())
 
     def finish(self, format_name: str, names: Sequence[str]) -> Dataset:

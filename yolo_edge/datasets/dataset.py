@@ -1,7 +1,7 @@
 """A labelled set of images, whichever format it came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +14,7 @@ from yolo_edge.datasets.holding_out import automatic_split
 from yolo_edge.datasets.problems import Problem
 from yolo_edge.datasets.split_names import SPLIT_WORDS, UNSPLIT
 from yolo_edge.support.arrays import Floats
-from yolo_edge.support.errors import YoloEdgeError
+from yolo_edge.support.errors import YoloEdgeError, some
 
 Item = TypeVar("Item")
 
@@ -49,6 +49,8 @@ class Dataset:
     """`splits` are the set's own. One with none has the single split "all".
 
     `trained_on` has the fingerprints of the models in hand that learnt from this set.
+    `model_labelled` has the images whose labels a model wrote and nobody has changed, each with
+    that model's name.
     """
 
     path: Path
@@ -57,6 +59,7 @@ class Dataset:
     splits: dict[str, list[Sample]]
     problems: list[Problem]
     trained_on: tuple[str, ...] = ()
+    model_labelled: Mapping[Path, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -75,6 +78,17 @@ class Dataset:
                 f"{self.path} has no split {name!r}. It has: {', '.join(self.splits)}."
             )
         return self.splits[name]
+
+    def model_labelled_note(self, samples: Sequence[Sample]) -> str:
+        """A sentence on how many of the samples have a model's labels. Empty if none has."""
+        models = [self.model_labelled[s.image] for s in samples if s.image in self.model_labelled]
+        if not models:
+            return ""
+        return (
+            f"{len(models)} of {len(samples)} images are model-labelled, by "
+            f"{some(sorted(set(models)))}. Scores on them show agreement with that model, not "
+            "accuracy."
+        )
 
     def for_models(self, *trained_on: str) -> "Dataset":
         """The set with an automatic val split that none of these models was trained on.

@@ -13,6 +13,7 @@ from yolo_edge.datasets.dataset import Dataset, NoDatasetError
 from yolo_edge.datasets.labelme import is_labelme, read_labelme
 from yolo_edge.datasets.locating import stem_key
 from yolo_edge.datasets.manifests import is_names_file, read_bare, read_darknet_data, read_data_yaml
+from yolo_edge.datasets.model_labels import RECORD, with_model_labels
 from yolo_edge.datasets.problems import report
 from yolo_edge.datasets.text import json_ends
 from yolo_edge.datasets.voc import is_voc, read_voc
@@ -39,7 +40,10 @@ def load_dataset(path: str | os.PathLike[str]) -> Dataset:
 def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     """Reads a set and only records its problems. The files are never changed."""
     # Not resolved: a link named `images` must stay beside its `labels`.
-    path = Path(os.path.abspath(path))  # noqa: PTH100
+    return with_model_labels(_read(Path(os.path.abspath(path))))  # noqa: PTH100
+
+
+def _read(path: Path) -> Dataset:
     if path.is_dir():
         return _read_folder(path)
     suffix = path.suffix.lower()
@@ -64,7 +68,8 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
 def _read_folder(root: Path) -> Dataset:
     files: dict[str, list[Path]] = {}
     for file in walk(root):
-        files.setdefault(file.suffix.lower(), []).append(file)
+        if file.name != RECORD:
+            files.setdefault(file.suffix.lower(), []).append(file)
 
     def near_top(*suffixes: str) -> list[Path]:
         found = (file for suffix in suffixes for file in files.get(suffix, ()))
@@ -72,7 +77,7 @@ def _read_folder(root: Path) -> Dataset:
 
     manifests = [*filter(is_data_yaml, near_top(*_YAML)), *near_top(".data")]
     if len(own := [file for file in manifests if file.parent == root]) == 1:
-        return read_dataset(own[0])
+        return _read(own[0])
     coco = [file for file in near_top(".json") if is_coco(file) and not _is_label_studio(file)]
     voc = _with_their_neighbours(files.get(".xml", []), is_voc)
     voc_folders = {file.parent for file in voc}
@@ -82,7 +87,7 @@ def _read_folder(root: Path) -> Dataset:
         listed = ", ".join(map(str, choices))
         raise YoloEdgeError(f"{root} holds more than one set of labels. Name one: {listed}")
     if manifests:
-        return read_dataset(manifests[0])
+        return _read(manifests[0])
     if coco:
         return read_coco(root, coco)
     if voc:

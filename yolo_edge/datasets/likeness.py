@@ -22,11 +22,11 @@ from yolo_edge.images.files import read_thumbnail
 from yolo_edge.support.arrays import Floats, Indices
 from yolo_edge.support.errors import ImageError
 
-_SIDE = 16
+THUMBNAIL_SIDE = 16
 _IMAGES_A_TASK = 4096
 # These three are in grey levels. A flatter thumbnail says nothing about its image.
-_LEAST_CONTRAST = 2.0
-_COPY_LARGEST_DIFFERENCE = 8.0
+LEAST_CONTRAST = 2.0
+COPY_LARGEST_DIFFERENCE = 8.0
 _COPY_MEAN_DIFFERENCE = 1.5
 # Correlations of one frame with the next. Unrelated photographs have about 0.1, and seldom 0.5.
 _SAME_SCENE = 0.8
@@ -69,7 +69,7 @@ class Likeness:
         self._hashes = np.zeros((len(images), _HASHES))
         for part in _parts(np.arange(len(images))):
             centred = self._centred(part)
-            self._telling[part] = centred.std(1) >= _LEAST_CONTRAST
+            self._telling[part] = centred.std(1) >= LEAST_CONTRAST
             self._hashes[part] = _hashed(centred)
 
     def augmented_copies(self) -> Iterator[tuple[int, int]]:
@@ -121,9 +121,7 @@ class Likeness:
         return thumbnails
 
     def _are_copies(self, first: Indices, second: Indices) -> NDArray[np.bool_]:
-        difference = np.abs(self._centred(first) - self._centred(second))
-        close = difference.max(1) <= _COPY_LARGEST_DIFFERENCE
-        close &= difference.mean(1) <= _COPY_MEAN_DIFFERENCE
+        close = are_copies(self._centred(first), self._centred(second))
         return np.asarray(close & self._telling[first] & self._telling[second])
 
     def _correlation(self, first: Indices, second: Indices) -> Floats:
@@ -133,6 +131,15 @@ class Likeness:
         return np.asarray((a * b).mean(1) / np.where(telling, a.std(1) * b.std(1), np.inf))
 
 
+def are_copies(
+    first: Floats, second: Floats, largest: float = COPY_LARGEST_DIFFERENCE
+) -> NDArray[np.bool_]:
+    """Whether rows of thumbnails, each less its mean, are near-duplicates. The rows broadcast."""
+    difference = np.abs(first - second)
+    mean = _COPY_MEAN_DIFFERENCE * largest / COPY_LARGEST_DIFFERENCE
+    return np.asarray((difference.max(1) <= largest) & (difference.mean(1) <= mean))
+
+
 def _parts(rows: Indices) -> Iterator[Indices]:
     """A few thousand rows at a time, so that no step needs all the thumbnails as floats."""
     return (rows[at : at + _IMAGES_A_TASK] for at in range(0, len(rows), _IMAGES_A_TASK))
@@ -140,11 +147,11 @@ def _parts(rows: Indices) -> Iterator[Indices]:
 
 def _thumbnails(images: Sequence[Path]) -> NDArray[np.uint8]:
     """A damaged image's stays black. Whoever uses the image reports the damage."""
-    thumbnails = np.zeros((len(images), _SIDE * _SIDE), np.uint8)
+    thumbnails = np.zeros((len(images), THUMBNAIL_SIDE**2), np.uint8)
 
     def read(at: int) -> None:
         with suppress(ImageError):
-            thumbnails[at] = read_thumbnail(images[at], _SIDE).ravel()
+            thumbnails[at] = read_thumbnail(images[at], THUMBNAIL_SIDE).ravel()
 
     with (
         ThreadPoolExecutor(4) as pool,
@@ -162,7 +169,7 @@ def _hashed(centred: Floats) -> NDArray[np.float64]:
     The whole part is the signs of some random projections, and the fraction is one more of them.
     """
     # RandomState's numbers are the same in every version of numpy.
-    directions = np.random.RandomState(0).randn(_SIDE * _SIDE, _HASHES * (_HASH_BITS + 1))
+    directions = np.random.RandomState(0).randn(THUMBNAIL_SIDE**2, _HASHES * (_HASH_BITS + 1))
     projected = (centred @ directions).reshape(len(centred), _HASHES, -1)
     signs = (projected[..., 1:] > 0) @ (1 << np.arange(_HASH_BITS))
     return np.asarray(signs + np.arctan(projected[..., 0] / 1000) / np.pi)

@@ -42,6 +42,8 @@ def summary(dataset: Dataset) -> Iterator[str]:
             yield row(label, [f"{side:.0f}" for side in np.percentile(sides, _PERCENTILES)])
 
     yield ""
+    if note := dataset.model_labelled_note(dataset.split("all")):
+        yield note
     if rare := [name for name, n in zip(dataset.names, counts[0], strict=True) if n < _FEW_BOXES]:
         yield f"Under {_FEW_BOXES} boxes in {next(iter(splits))}: {', '.join(rare)}."
     for a, b in combinations(splits, 2):  # Reading has already parted train from the others.

@@ -33,13 +33,18 @@ Model: TypeAlias = AnyPath | Detector
 
 @dataclass(frozen=True)
 class Evaluation:
-    """How one model did. `model` is a short name for it, and `report` is the page, if any."""
+    """How one model did. `model` is a short name for it, and `report` is the page, if any.
+
+    `model_labelled` of the scored images have a model's labels, and then `caveat` says so.
+    """
 
     model: str
     split: str
     backend: str
     scores: Scores
     report: Path | None
+    model_labelled: int = 0
+    caveat: str = ""
 
 
 @overload
@@ -111,14 +116,17 @@ def evaluate(
     scores = [comparison.scores(min_precision) for comparison in comparisons]
     for name, own in zip(names, scores, strict=True):
         _warn_of_shortfalls(name, own, min_precision)
+    samples = comparisons[0].samples
+    model_labelled = sum(sample.image in dataset.model_labelled for sample in samples)
+    caveat = dataset.model_labelled_note(samples)
     page = None
     if report is not None:
         diagnoses = dict(zip(names, map(diagnose, comparisons, scores), strict=True))
         title = f"{dataset.name}, split {split}"
-        page = write_page(report, diagnoses, dataset.names, title, min_precision)
+        page = write_page(report, diagnoses, dataset.names, title, min_precision, caveat)
         log.info("Wrote %s", page)
     results = [
-        Evaluation(name, split, detector.backend, own, page)
+        Evaluation(name, split, detector.backend, own, page, model_labelled, caveat)
         for name, detector, own in zip(names, detectors, scores, strict=True)
     ]
     return results if isinstance(model, list | tuple) else results[0]

@@ -6,7 +6,6 @@ set its own.
 
 # ruff: noqa: RUF009  # `option` makes a field, not a default.
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import msgspec
 
 from yolo_edge.loading.options import DetectorOptions
 from yolo_edge.sources.options import Source, SourceOptions
+from yolo_edge.streams.collecting.options import CollectingOptions
 from yolo_edge.streams.counting.options import CountingOptions, CountOutputs
 from yolo_edge.streams.counting.places import default_store
 from yolo_edge.streams.outputs.clip_options import ClipOptions
@@ -24,7 +24,6 @@ from yolo_edge.support.files import read_text
 from yolo_edge.support.options import Group, Kind, option
 from yolo_edge.support.stored import Versioned, require_known_version
 
-_UNITS = {"K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 REPLAY_OPTIONS = (
     *CountingOptions.declared(),
     *("classes", "conf", "jsonl"),
@@ -38,20 +37,8 @@ class _Format(msgspec.Struct):
     version: int = 1
 
 
-def _bytes(name: str, value: Any) -> int:
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([KMGT])B?", str(value).strip().upper())
-    if not match or not (size := round(float(match[1]) * _UNITS[match[2]])):
-        raise YoloEdgeError(f"{name} is a size such as 500MB or 20GB, not {value!r}.")
-    return size
-
-
-def _check_disk_size(name: str, value: Any) -> str:
-    _bytes(name, value)
-    return str(value)
-
-
 def _check_store_size(name: str, value: Any) -> str:
-    if _bytes(name, value) < _UNITS["M"]:
+    if kinds.disk_bytes(name, value) < 10**6:
         raise YoloEdgeError(f"{name} must be 1MB or more, but is {value!r}.")
     return str(value)
 
@@ -81,7 +68,9 @@ def _check_sources(_: str, value: Any) -> tuple[RunSource, ...]:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class RunConfig(ClipOptions, CountOutputs, CountingOptions, SourceOptions, DetectorOptions):
+class RunConfig(
+    CollectingOptions, ClipOptions, CountOutputs, CountingOptions, SourceOptions, DetectorOptions
+):
     """Each of `sources` inherits the `SourceOptions` and `CountingOptions` that it lacks."""
 
     sources: tuple[RunSource, ...] = option(
@@ -104,7 +93,7 @@ class RunConfig(ClipOptions, CountOutputs, CountingOptions, SourceOptions, Detec
     )
     segment: float | None = option(kinds.number("SECONDS", 1), "Split saved video.")
     max_disk: str | None = option(
-        Kind("SIZE", _check_disk_size),
+        kinds.DISK_SIZE,
         "Keep recordings and JSON Lines under, say, 20GB, by deleting the oldest.",
     )
     show: bool | None = option(kinds.FLAG, "A window.", otherwise="if no other output")
@@ -153,10 +142,10 @@ class RunConfig(ClipOptions, CountOutputs, CountingOptions, SourceOptions, Detec
         return self.given(DetectorOptions) | shared | {"batch": self.batch or shared["batch"]}
 
     def max_disk_bytes(self) -> int | None:
-        return None if self.max_disk is None else _bytes("max_disk", self.max_disk)
+        return None if self.max_disk is None else kinds.disk_bytes("max_disk", self.max_disk)
 
     def max_store_bytes(self) -> int:
-        return _bytes("max_store", self.max_store)
+        return kinds.disk_bytes("max_store", self.max_store)
 
     def _for_sources(self) -> dict[str, Any]:
         size = {"size": self.camera_size} if self.camera_size else {}

@@ -13,6 +13,7 @@ from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.options import Kind
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNITS = {"K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _LONGEST_DURATION = 10 * _SECONDS["d"]
 _AMOUNT = r"\d{1,9}(?:\.\d*)?|\.\d+"
 _SPAN = rf"({_AMOUNT}) *(seconds?|secs?|s|minutes?|mins?|m|hours?|h|days?|d)(?![a-z])"
@@ -98,6 +99,18 @@ def beside(folder: Path, spelling: str) -> str:
     return os.path.join(folder, os.path.expanduser(spelling))  # noqa: PTH111, PTH118
 
 
+def disk_bytes(name: str, value: Any) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([KMGT])B?", str(value).strip().upper())
+    if not match or not (size := round(float(match[1]) * _UNITS[match[2]])):
+        raise YoloEdgeError(f"{name} is a size such as 500MB or 20GB, not {value!r}.")
+    return size
+
+
+def _check_disk_size(name: str, value: Any) -> str:
+    disk_bytes(name, value)
+    return str(value)
+
+
 def _as_number(typed: str) -> float | str:
     """What is no number stays text, for the check to refuse in its own words."""
     try:
@@ -139,6 +152,7 @@ def _split_classes(typed: str) -> list[str]:
 
 FLAG = Kind(None, _check_flag)
 EXISTING_FILE = Kind("FILE", _check_file, beside=beside)
+DISK_SIZE = Kind("SIZE", _check_disk_size)
 CLASSES = Kind("A,B", _check_classes, _split_classes)
 SIZE = Kind("N|WxH", values.parse_size)
 WIDTH_AND_HEIGHT = Kind("WxH", partial(values.parse_size, square=False))

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from yolo_edge.cli.labelling import collect, label
 from yolo_edge.cli.options import EXISTING_PATH, size_option
 from yolo_edge.cli.training import (
     arch_option,
@@ -22,7 +23,11 @@ _path_argument = click.argument("path", type=EXISTING_PATH)
 
 @click.group("data")
 def command() -> None:
-    """Look at a VOC, COCO, YOLO, CVAT or LabelMe data set."""
+    """Collect and label images, or look at a VOC, COCO, YOLO, CVAT or LabelMe data set."""
+
+
+command.add_command(collect)
+command.add_command(label)
 
 
 @command.command()

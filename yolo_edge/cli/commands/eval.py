@@ -53,7 +53,9 @@ def command(
     results = evaluate(models or (find_model(None),), data, min_precision=min_precision, **options)
     if as_json:
         objects = [
-            asdict(r.scores) | {"model": r.model, "split": r.split, "backend": r.backend}
+            asdict(r.scores)
+            | {"model": r.model, "split": r.split, "backend": r.backend}
+            | {"model_labelled": r.model_labelled}
             for r in results
         ]
         click.echo(json.dumps(objects if len(objects) > 1 else objects[0], indent=2))
@@ -63,5 +65,7 @@ def command(
         for result in results:
             click.echo(f"{result.model}\n{table(result.scores, min_precision)}\n")
         click.echo(side_by_side({result.model: result.scores for result in results}))
+    if results[0].caveat:
+        click.echo(results[0].caveat, err=as_json)
     if any(result.scores.precision < (min_precision or 0) for result in results):
         raise click.exceptions.Exit(1)

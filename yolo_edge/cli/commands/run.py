@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from yolo_edge.cli.options import ANY_MODEL_HELP, EXISTING_FILE, options_of, typed_options
+from yolo_edge.cli.options import (
+    ANY_MODEL_HELP,
+    EXISTING_FILE,
+    options_of,
+    source_options,
+    typed_options,
+    typed_sources,
+)
 from yolo_edge.streams.config import RunConfig, read_config
 
 _HELP = f"""Detect objects on cameras, streams, videos and images.
@@ -17,21 +24,11 @@ With no output named, it opens a window, or without a display prints JSON Lines.
 
 
 @click.command(help=_HELP, context_settings={"allow_extra_args": True})
-@click.option("--camera", multiple=True, metavar="N", help="A USB or CSI camera. May be repeated.")
-@click.option(
-    "--source",
-    multiple=True,
-    metavar="PATH|URL",
-    help="A video, image, folder or quoted glob, an RTSP or HTTP URL, csi://N or gst:PIPELINE. "
-    "May be repeated. Write a password as '${VARIABLE}'.",
-)
+@source_options
 @click.option("--config", type=EXISTING_FILE, help="A TOML file of these options.")
 @options_of(RunConfig)
 @click.pass_context
 def command(context: click.Context, /, **options: Any) -> None:
-    # click's own complaint would repeat the argument, and a URL's password with it.
-    if context.args or ":/" in str(options["model"]):
-        raise click.UsageError("Give each source with its own --source, and put a glob in quotes.")
     config = _configure(context)
 
     from yolo_edge.streams.runner import Runner
@@ -51,9 +48,9 @@ def command(context: click.Context, /, **options: Any) -> None:
 def _configure(context: click.Context) -> RunConfig:
     """The config file, overridden by what was typed. Typed sources replace the file's."""
     typed = typed_options(context)
+    locations = typed_sources(context, typed)
     config = read_config(typed.pop("config")) if "config" in typed else RunConfig()
-    cameras = (int(text) if text.isdecimal() else text for text in typed.pop("camera", ()))
-    if locations := (*cameras, *typed.pop("source", ())):
+    if locations:
         typed["sources"] = locations
     elif not config.sources:
         hint = f" {typed['model']} is taken as the model." if "model" in typed else ""

@@ -45,6 +45,7 @@ def write_page(
     dataset_names: Sequence[str],
     title: str,
     min_precision: float | None = None,
+    caveat: str = "",
 ) -> Path:
     """The page is evaluation.html, or evaluation-2.html and so on if that is another's file."""
     diagnoses = list(models.values())
@@ -52,6 +53,7 @@ def write_page(
         __package__,
         "page.html",
         title=title,
+        caveat=caveat,
         models=models,
         min_precision=min_precision,
         classes=charts.weakest_first(diagnoses),

@@ -42,7 +42,7 @@ class Painter:
             self._convert(self._fitted(result))
 
     def _copy(self, frame: Frame) -> None:
-        luma, *chroma = frame.planes
+        luma, *chroma = frame.in_place().planes
         if frame.layout == "nv12":
             chroma = [chroma[0][..., 0], chroma[0][..., 1]]
         for target, plane in zip(self.picture.planes, (luma, *chroma), strict=True):

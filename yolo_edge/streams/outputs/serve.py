@@ -5,6 +5,7 @@ from yolo_edge.streams.outputs.setup import Setup
 from yolo_edge.streams.result import Result
 from yolo_edge.streams.web import activity
 from yolo_edge.streams.web.editor import Editor
+from yolo_edge.streams.web.mistakes import Mistakes
 from yolo_edge.streams.web.server import Server
 from yolo_edge.streams.web.views import View
 
@@ -23,7 +24,10 @@ class LivePage(Sink):
         self._views = {feed.name: View() for feed in setup.feeds}
         config = setup.config
         routes = [*activity.routes(setup), *Editor(setup).routes()]
+        self._collection = setup.collection
         self._server = Server(str(config.serve), config.token, self._views, setup.report, routes)
+        mistakes = Mistakes(self._collection, list(self._views.values()), self._server.run_id)
+        self._server.add_routes(mistakes.routes())
 
     def begin(self) -> None:
         self._server.start()
@@ -36,3 +40,4 @@ class LivePage(Sink):
 
     def end(self) -> None:
         self._server.stop()
+        self._collection.close()

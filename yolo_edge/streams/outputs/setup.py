@@ -3,11 +3,14 @@
 import logging
 import pkgutil
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from yolo_edge.streams import outputs
+from yolo_edge.streams.collecting.collection import Collection, Rules
+from yolo_edge.streams.collecting.options import DEFAULT_MAX_DISK
 from yolo_edge.streams.config import RunConfig, RunSource
 from yolo_edge.streams.counting.counters import Counting, Watched
 from yolo_edge.streams.counting.places import default_store
@@ -19,6 +22,7 @@ from yolo_edge.streams.outputs.courier import Destination
 from yolo_edge.streams.outputs.disk_cap import DiskCap
 from yolo_edge.streams.outputs.outlet import Sink
 from yolo_edge.streams.report import Report
+from yolo_edge.support import kinds
 from yolo_edge.support.errors import YoloEdgeError
 
 log = logging.getLogger(__name__)
@@ -65,13 +69,29 @@ class Setup:
         """A place beside the store, for more that must outlast a restart."""
         return self._store_path.with_suffix(suffix)
 
+    @cached_property
+    def collection(self) -> Collection:
+        """That of --collect, or else a folder for the mistakes that are saved on the live page."""
+        given = self.config.collect_max_disk
+        rules = Rules(
+            max_disk=kinds.disk_bytes("collect_max_disk", given) if given else DEFAULT_MAX_DISK,
+            is_default_cap=not given,
+            blurred={feed.name: feed.source.blur or () for feed in self.feeds},
+        )
+        return Collection(self.config.collect or self.state_file(".mistakes"), rules)
+
     def sinks(self, has_audience: bool = False) -> list[Sink]:
         """With `has_audience`, a program takes the results, so no output is needed."""
         config = self.config
         if config.segment and not (config.save or config.record):
             raise YoloEdgeError("--segment needs --save or --record.")
         if self.cap and not (config.save or config.jsonl or config.clips or config.record):
-            raise YoloEdgeError("--max-disk needs --save, --jsonl, --clips or --record.")
+            hint = " A collection's cap is --collect-max-disk." if config.collect else ""
+            raise YoloEdgeError(f"--max-disk needs --save, --jsonl, --clips or --record.{hint}")
+        if "collect_gap" in config.given() and not config.collect:
+            raise YoloEdgeError("--collect-gap needs --collect.")
+        if config.collect_max_disk and not config.collect and config.serve is None:
+            raise YoloEdgeError("--collect-max-disk needs --collect or --serve.")
         if not self.named_outputs and config.show is None and not has_audience:
             return [_default_sink()]
         return self._made_by_outputs("sinks")

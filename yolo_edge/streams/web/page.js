@@ -12,7 +12,25 @@ function startCard(card, number, { run, sources }) {
   watch(one("img", card), `picture/${number}.jpg?run=${run}`, () => card.isConnected, hideNotice);
   one(".edit", card).addEventListener("click", () => edit(number, sources[number].name, run));
   // A site that shows this page in a frame could trick its visitors into clicks.
-  one(".edit", card).hidden = window.top !== window;
+  one(".edit", card).hidden = one(".mistake", card).hidden = window.top !== window;
+  one(".mistake", card).addEventListener("click", () => saveMistake(card, number, run));
+}
+
+async function saveMistake(card, number, run) {
+  const note = one(".saved", card), frame = one("img", card).dataset.frame ?? "";
+  const tell = (text, failed) => {
+    note.textContent = text;
+    note.dataset.failed = failed;
+  };
+  tell("Saving…", false);
+  try {
+    const reply = await get(`mistakes/${number}?run=${run}&frame=${frame}`, { method: "POST" });
+    if (!reply.ok) return tell(`Not saved. ${await reply.text()}`, true);
+    const { image, folder } = await reply.json();
+    tell(`Saved for labelling as ${image}, in ${folder}.`, false);
+  } catch {
+    tell("yolo-edge did not answer, so the frame may not be saved.", true);
+  }
 }
 
 function stateOf(source, status) {

@@ -47,14 +47,18 @@ class Server:
         self._socket = self._access.listen(address)
         self._views = views
         self._report = report
-        self._more_routes = more_routes
+        self._more_routes = list(more_routes)
         self._metrics = registry(report)
         # Sources go by number, which after a restart may mean another camera.
-        self._run_id = token_hex(8)
+        self.run_id = token_hex(8)
         self._watched_at = -math.inf
         self._loop = asyncio.new_event_loop()
         self._ended = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="server", daemon=True)
+
+    def add_routes(self, routes: Sequence[web.RouteDef]) -> None:
+        """Before `start`."""
+        self._more_routes += routes
 
     def start(self) -> None:
         self._thread.start()
@@ -117,12 +121,12 @@ class Server:
                 await asyncio.wait_for(self._ended.wait(), _STATUS_EVERY)
         report = self._report()
         sources = [asdict(source) | self._views[source.name].facts() for source in report.sources]
-        more = {"run": self._run_id, "health": report.health, "sources": sources}
+        more = {"run": self.run_id, "health": report.health, "sources": sources}
         return web.json_response(asdict(report) | more)
 
     async def _picture(self, request: web.Request) -> web.Response:
         views, number = list(self._views.values()), int(request.match_info["source"])
-        if number >= len(views) or request.query.get("run", self._run_id) != self._run_id:
+        if number >= len(views) or request.query.get("run", self.run_id) != self.run_id:
             return web.Response(status=404)
         picture = await views[number].picture(request.query.get("after"), "plain" in request.query)
         if not picture:

@@ -26,8 +26,8 @@ export async function watch(image, path, isWanted, onPicture) {
       image.src = URL.createObjectURL(picture);
       await image.decode().finally(() => URL.revokeObjectURL(previous));
       image.hidden = false;
+      shown = image.dataset.frame = reply.headers.get("X-Frame");
       onPicture();
-      shown = reply.headers.get("X-Frame");
       misses = 0;
     } catch {
       await pause(1000);

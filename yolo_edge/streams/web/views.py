@@ -1,7 +1,7 @@
 """What the page shows of one source."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import replace
 
 import cv2
@@ -9,6 +9,8 @@ import cv2
 from yolo_edge.streams.result import Result
 
 _PICTURE_SIZE = (960, 720)
+# A page shows one of the last few pictures that were sent.
+_REMEMBERED = 4
 
 
 class View:
@@ -18,9 +20,14 @@ class View:
         # The newest result and its serial number, as one value so that no lock is needed.
         self._newest: tuple[int, Result | None] = (0, None)
         self._encoded: dict[bool, tuple[int, asyncio.Future[bytes]]] = {}
+        self._sent: deque[tuple[int, Result]] = deque(maxlen=_REMEMBERED)
 
     def show(self, result: Result) -> None:
         self._newest = (self._newest[0] + 1, result)
+
+    def shown(self, serial: str | None) -> Result | None:
+        """The result whose picture had this serial number, or else the newest."""
+        return next((r for number, r in self._sent if str(number) == serial), self._newest[1])
 
     def facts(self) -> dict[str, object]:
         """The picture's size, and the count of each class in it."""
@@ -40,6 +47,7 @@ class View:
         if result is None or str(serial) == unless:
             return None
         if plain not in self._encoded or self._encoded[plain][0] != serial:
+            self._sent.append((serial, result))
             shown = replace(result, scene=None) if plain else result
             self._encoded[plain] = (serial, asyncio.ensure_future(asyncio.to_thread(_jpeg, shown)))
         return str(serial), await asyncio.shield(self._encoded[plain][1])
