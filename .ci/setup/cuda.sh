@@ -17,3 +17,8 @@ if ! command -v nvcc >/dev/null && [ ! -x .tools/cuda/nvcc/nvidia/cu13/bin/nvcc 
         'cuda-toolkit[nvcc,nvvm,crt,cudart,cccl]==13.0.*'
     chmod +x .tools/cuda/nvcc/nvidia/cu13/{bin,nvvm/bin}/*
 fi
+
+# JetPack 6's compiler, apart from .venv, so that a test chooses whether it is installed.
+if [ ! -d .tools/cuda/nvrtc-12.6 ]; then
+    "$python" -m pip install -q --target .tools/cuda/nvrtc-12.6 'nvidia-cuda-nvrtc-cu12==12.6.*'
+fi

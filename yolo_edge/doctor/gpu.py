@@ -10,6 +10,7 @@ from yolo_edge.doctor import machine
 from yolo_edge.doctor.findings import Attempt, Finding, Steps, installed_version, pip, reinstall
 from yolo_edge.hardware.cuda_driver import NoGpuError, cuda_version, first_gpu
 from yolo_edge.hardware.jetson import find_board
+from yolo_edge.hardware.nvrtc import find_nvrtc
 from yolo_edge.hardware.tensorrt_api import find_tensorrt
 from yolo_edge.runtime import choice
 
@@ -98,11 +99,11 @@ def cuda_bindings(has_gpu: bool) -> Steps:
         yield Finding("cuda-bindings", "problem", summary, install)
         return
     yield Attempt("Importing cuda-bindings", reinstall(f"cuda-bindings=={version}"))
-    nvrtc = import_module("cuda.bindings.nvrtc")
-    whole = pip("install", f"cuda-bindings[all]=={version}")
+    import_module("cuda.bindings.driver")
+    whole = pip("install", f"cuda-bindings[all]=={major}.*")
     yield Attempt("Loading NVRTC", _JETPACK if find_board(machine.ROOT) else whole)
-    _, nvrtc_major, nvrtc_minor = nvrtc.nvrtcVersion()
-    yield Finding("cuda-bindings", "ok", f"{version}, with NVRTC {nvrtc_major}.{nvrtc_minor}")
+    nvrtc = find_nvrtc(cuda_version(), "sm_{}{}".format(*first_gpu().capability))
+    yield Finding("cuda-bindings", "ok", f"{version}, with {nvrtc}")
 
 
 def pytorch(has_gpu: bool) -> Steps:
