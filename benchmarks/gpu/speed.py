@@ -110,9 +110,8 @@ def decode_and_nms(inputs: Inputs, options: argparse.Namespace) -> Iterator[Row]
     for scene, (conf, target) in product(options.scenes, H100_TARGETS.items()):
         with open_kernels(description, Thresholds(conf), inputs.heads[scene]) as kernels:
             kernels.put_on_device(inputs.images[scene])
-            seconds = kernels.gpu.median_seconds(
-                kernels.graph_of("decode", "suppress"), options.runs
-            )
+            launches = [kernels.graph_of("decode", "suppress")] * options.runs
+            seconds = statistics.median(kernels.gpu.seconds_of(launches))
         yield {
             "anchors x classes": f"{anchors} x {len(description.names)}",
             "scene": scene,

@@ -45,7 +45,7 @@ def per_layer(label):
 
 
 def tensor(name):
-    return BINDINGS.make("ITensor", name=name)
+    return BINDINGS.make("ITensor", name=name, dtype=trt.DataType.FLOAT)
 
 
 def layer_of(node):
@@ -95,11 +95,12 @@ def test_fp32_is_not_tf32_and_the_workspace_is_capped():
     assert len(calls("IBuilderConfig.set_flag")) == RTX  # the one that lets a graph capture it
 
 
-def test_batches_from_one_to_n():
+def test_batches_from_one_to_n_with_a_profile_for_one():
     build(small(max_batch=3))
     one, three = (1, 3, 16, 16), (3, 3, 16, 16)
-    assert calls("IOptimizationProfile.set_shape") == [("images", one, three, three)]
-    assert len(calls("IBuilderConfig.add_optimization_profile")) == 1
+    profiles = [("images", one, three, three)] + [("images", one, one, one)] * (not RTX)
+    assert calls("IOptimizationProfile.set_shape") == profiles
+    assert len(calls("IBuilderConfig.add_optimization_profile")) == len(profiles)
     assert bool(calls("IBuilderConfig.set_preview_feature")) == (MAJOR == 8)
 
 
@@ -131,6 +132,15 @@ def test_the_input_and_the_heads_are_fp16_where_that_is_safe(model, expected):
         ports = (*parsed().input, *parsed().output)
         half = onnx.TensorProto.FLOAT16
         assert {p.name for p in ports if p.type.tensor_type.elem_type == half} == expected
+
+
+@pytest.mark.skipif(not HAS_FLAGS, reason="the others take precision from the graph's types")
+def test_a_layer_that_computes_indices_is_given_no_precision(answers):
+    indices = BINDINGS.make("ITensor", name="indices", dtype=trt.DataType.INT32)
+    layer = BINDINGS.make("ILayer", name="conv1", num_outputs=1, get_output=lambda _: indices)
+    answers["INetworkDefinition.get_layer"] = lambda _: layer
+    build(small(fp32_nodes=("conv1",)))
+    assert not calls("ILayer.precision") and not calls("ILayer.set_output_type")
 
 
 def test_int8_keeps_its_qdq_nodes():
@@ -195,10 +205,11 @@ def test_the_timing_cache_is_reused_unless_refused(answers):
     assert calls("IBuilderConfig.create_timing_cache") == ([] if RTX else expected)
 
 
-def test_a_failed_build(answers):
+def test_a_failed_build_keeps_its_timings(answers, tmp_path):
     answers["Builder.build_serialized_network"] = lambda *_: None
     with pytest.raises(YoloEdgeError, match="could not build"):
         build(small())
+    assert len(list(tmp_path.glob("timing/*"))) == (not RTX)
 
 
 def test_a_refused_graph(answers):
@@ -218,6 +229,7 @@ def test_the_runtime(answers, monkeypatch, dla_core):
     shapes = {"images": (batch, 3, 16, 16), "yolo8": (batch, 6, 16, 16)}
     answers |= {
         "Runtime.num_DLA_cores": lambda: 2,
+        "ICudaEngine.num_optimization_profiles": lambda: 2,
         "ICudaEngine.num_io_tensors": lambda: len(shapes),
         "ICudaEngine.get_tensor_name": list(shapes).__getitem__,
         "ICudaEngine.get_tensor_shape": shapes.get,
@@ -231,4 +243,7 @@ def test_the_runtime(answers, monkeypatch, dla_core):
     assert calls("IExecutionContext.execute_async_v3") == [(7,)]
     report = '{"Layers": [{"Name": "conv0", "Inputs": [{"Datatype": "Int8"}]}]}'
     answers["EngineInspector.get_engine_information"] = lambda _: report
-    assert network.layer_precisions() == {"conv0": "int8"}
+    assert [(layer.name, layer.precision) for layer in network.layers()] == [("conv0", "int8")]
+    assert len(calls("EngineInspector.execution_context")) == 1
+    chosen = calls("IExecutionContext.set_optimization_profile_async")
+    assert chosen == ([(1, 7)] if dla_core is None else [])

@@ -1,6 +1,7 @@
 """Real builds with TensorRT-RTX, started as a user's script would start them."""
 
 import fcntl
+import json
 import os
 import pty
 import signal
@@ -10,6 +11,7 @@ import sys
 import termios
 import time
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -18,9 +20,11 @@ from tests.engines.samples import built_as, environment, quantised, small, tenso
 from tests.rigs.environment import data
 from tests.rigs.foreign import write
 from yolo_edge.darknet.onnx_writer import write_onnx
+from yolo_edge.engines.record import BuildNotes, is_intact, notes_on, targets_built
 from yolo_edge.loading.darknet_files import load_darknet
 from yolo_edge.loading.models import load_model
 from yolo_edge.loading.options import ModelOptions
+from yolo_edge.model.graph import producers
 
 RTX_PLAN = b"vtrt"  # how TensorRT-RTX begins a plan
 
@@ -162,9 +166,24 @@ def has_ended(pid):
     return True
 
 
+def convolutions_in_int8(model):
+    """As the graph intends them."""
+    made_by = producers(model.proto.graph)
+    convolutions = [node for node in model.proto.graph.node if node.op_type == "Conv"]
+    return {node.name for node in convolutions if node.input[1] in made_by}
+
+
+def compiled_in_int8(engine, model):
+    """As the real compiler's log lists them."""
+    names = {node.name for node in model.proto.graph.node if node.op_type == "Conv"}
+    layers = [layer for layer in notes_on(engine).layers if layer.precision == "int8"]
+    return names & {node for layer in layers if layer.role == "convolution" for node in layer.nodes}
+
+
 def test_a_real_model_builds_in_every_precision(user):
     model = write_onnx(load_darknet(data("models/yolo-fastest-1.1.weights")))
     int8 = quantised(model)
+    assert len(convolutions_in_int8(int8)) > 50
     variants = {
         "fp32": built_as(model, precision="fp32"),
         "fp16": model,
@@ -180,6 +199,8 @@ def test_a_real_model_builds_in_every_precision(user):
         assert "TensorRT:" not in user.messages
         # A plain plan, with no header of ours.
         assert engine.read_bytes().startswith(RTX_PLAN)
+        assert notes_on(engine).layers
+        assert compiled_in_int8(engine, variant) == convolutions_in_int8(variant)
         sizes[name] = engine.stat().st_size
     assert len(user.exported()) == len(variants)
     assert sizes["fp16"] < sizes["fp32"]
@@ -190,7 +211,49 @@ def test_another_tools_model_with_attention_builds_in_int8(user):
     model = quantised(load_model(user.home / "foreign.onnx", ModelOptions()).onnx, max_batch=2)
     assert {"Softmax", "QuantizeLinear"} <= {node.op_type for node in model.proto.graph.node}
     user.save(model)
-    assert (user.home / user.succeed()).read_bytes().startswith(RTX_PLAN)
+    assert compiled_in_int8(user.home / user.succeed(), model) == convolutions_in_int8(model)
+
+
+def test_with_no_gpu_export_says_that_int8_needs_more_kernels(user):
+    user.save(quantised(small()))
+    user.succeed("from yolo_edge.export import export; export('model.onnx', batch=2, output='out')")
+    engine = json.loads((user.home / "out/report.json").read_text())["engine"]
+    assert engine["milliseconds"] is None and engine["pointwise_layers"]
+    counts = len(engine["layer_precisions"]), engine["fp16_layer_count"]
+    assert "INT8 needs more kernels than FP16: {} against {}.".format(*counts) in user.messages
+
+
+# While conv1 reads INT8, the build fails with the words of TensorRT 8.6.
+NO_IMPLEMENTATION = """
+        if "conv1.kernel.q" in [layer.name for layer in arguments[0]]:
+            return self.logger.log(ILogger.ERROR, "Error Code 10: Internal Error (Could not find "
+                "any implementation for node conv1.kernel + conv1.kernel.q + conv1 + PWN(swish1).)")
+"""
+
+
+def test_a_layer_with_no_int8_implementation_is_built_in_fp16(user):
+    user.save(model := quantised(small()))
+    user.before_each_build(NO_IMPLEMENTATION)
+    engine = user.home / user.succeed()
+    assert "for conv1. Building again with conv1 in FP16." in user.messages
+    assert (len(user.builders()), notes_on(engine).fp16_fallback) == (2, ("conv1",))
+    assert compiled_in_int8(engine, model) == convolutions_in_int8(model) - {"conv1"}
+
+
+def test_an_engine_of_an_earlier_revision_is_not_used(user):
+    earlier = user.succeed(f"sys.modules['yolo_edge.engines.engine']._REVISION = 1; {BUILD}")
+    assert user.succeed() != earlier
+    assert "from another version of yolo-edge" in user.messages
+
+
+def test_a_record_of_version_1_still_guards_its_engine(tmp_path):
+    (engine := tmp_path / "fp16-0.engine").write_bytes(b"plan")
+    record = {"engine_sha256": sha256(b"plan").hexdigest(), "model_sha256": "m", "target": "Orin"}
+    engine.with_suffix(".engine.json").write_text(json.dumps(record | {"version": 1}))
+    assert is_intact(engine) and notes_on(engine) == BuildNotes()
+    assert targets_built("m", [tmp_path]) == {"Orin"}
+    engine.write_bytes(b"damaged")
+    assert not is_intact(engine)
 
 
 def test_an_engine_is_built_once_and_again_if_one_bit_of_it_changes(user):
@@ -207,7 +270,7 @@ def test_an_engine_is_built_once_and_again_if_one_bit_of_it_changes(user):
     assert user.exported()[Path(first).name] != plan
 
 
-@pytest.mark.parametrize("record", [None, b"\xff{", b'{"version": 2}'])
+@pytest.mark.parametrize("record", [None, b"\xff{", b'{"version": 3}'])
 def test_an_engine_with_no_readable_record_is_kept_until_it_fails_to_load(user, record):
     user.before_each_build("pass")
     path = user.home / f"{user.succeed()}.json"

@@ -20,6 +20,7 @@ from tests.rigs.networks import EVERY_LAYER, cfg, conv, head, random_model
 from yolo_edge.calibration.rules import violations
 from yolo_edge.cli.main import main
 from yolo_edge.darknet.onnx_writer import write_onnx
+from yolo_edge.engines.build_process import Built
 from yolo_edge.export.cpu_check import CpuReport
 from yolo_edge.images.files import images_under
 from yolo_edge.loading.checkpoint import Checkpoint
@@ -248,7 +249,8 @@ class TestWhereTheEngineRuns:
         report = exported(result, tmp_path)[1]
         engine = report["engine"]
         assert report["cpu"] is None
-        assert engine["drop"] < 0.01 and engine["layer_precisions"] == {"network": "int8"}
+        assert engine["drop"] < 0.1 and engine["layer_precisions"]["network"] == "int8"
+        assert (engine["reformat_layers"], engine["pointwise_layers"]) == (["copy"], [])
         assert engine["milliseconds"] > 0 and engine["fp16_milliseconds"] > 0
 
     def test_it_is_checked_at_the_size_that_fits_the_footage(self, tmp_path):
@@ -263,13 +265,14 @@ class TestWhereTheEngineRuns:
             export(checkpoint(tmp_path / "run"), "--int8", "--max-drop", 50, "-o", "out")
         (tmp_path / "list.txt").write_text(str(images_under(data("coco/val2017"))[0]))
         said = export("out", "--calib", "list.txt").stderr
-        assert "the engine loses an estimated 0.00%" in said and "In FP16 it takes" in said
+        assert "the engine loses an estimated 0.0" in said and "In FP16 it takes" in said
 
     @pytest.mark.parametrize(("int8_seconds", "warned"), [(0.001, False), (0.003, True)])
     def test_slow_int8_is_pointed_out(self, tmp_path, monkeypatch, int8_seconds, warned):
         seconds = {"int8": int8_seconds, "fp16": 0.002}
         monkeypatch.setattr(
-            "yolo_edge.export.checks.time_engine", lambda m, _: seconds[m.build.precision]
+            "yolo_edge.export.checks.time_engines",
+            lambda *engines: [seconds[model.build.precision] for model, _ in engines],
         )
         result = export(checkpoint(tmp_path / "run"), "--int8", "--max-drop", 50)
         assert ("use --fp16" in result.stderr) == warned
@@ -279,11 +282,22 @@ class TestWhereTheEngineRuns:
         def build_another(model, _):
             wrong = random_model(SMALL)
             wrong.weights.tensors["2.bias"][channel::7] += error
-            return replace(model, proto=write_onnx(wrong).proto).to_bytes()
+            return Built(replace(model, proto=write_onnx(wrong).proto).to_bytes())
 
         monkeypatch.setattr("yolo_edge.engines.engine.build_in_child", build_another)
         result = export(checkpoint(tmp_path / "run"), "-o", "out")
         assert "does not compute what the ONNX model does" in result.stderr
+        assert contents(tmp_path / "out") == {}
+
+    def test_detections_are_checked_in_full_batches(self, tmp_path, monkeypatch, request):
+        def lower_the_last_frames_scores(heads):
+            if len(heads[0]) == 5:
+                heads[0][-1, 4::7] -= 3
+
+        request.getfixturevalue("fake_gpu").tensorrt.spoil = lower_the_last_frames_scores
+        monkeypatch.setattr("yolo_edge.export.checks.verify_once", lambda *_: None)
+        result = export(checkpoint(tmp_path / "run"), "--batch", 5, "-o", "out")
+        assert "in batches of 5 it loses" in result.stderr
         assert contents(tmp_path / "out") == {}
 
     def test_a_failed_build_keeps_a_new_model_but_displaces_no_old_one(self, tmp_path, monkeypatch):

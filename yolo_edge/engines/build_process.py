@@ -17,8 +17,9 @@ from typing import IO
 from tqdm import tqdm
 
 from yolo_edge.engines.builder import build_plan
+from yolo_edge.engines.layers import Layer, logged_layers
 from yolo_edge.engines.target import Target
-from yolo_edge.hardware.tensorrt_api import find_tensorrt
+from yolo_edge.hardware.tensorrt_api import find_tensorrt, is_rtx
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.support.errors import NoDlaError, YoloEdgeError
 from yolo_edge.support.processes import Send, child_process, exit_cause, messages, was_killed
@@ -47,11 +48,19 @@ class _Progress:
     phase: str
 
 
-def build_in_child(model: OnnxModel, target: Target) -> bytes:
+@dataclass(frozen=True)
+class Built:
+    """A serialized engine, and its layers if the build's log listed them."""
+
+    plan: bytes
+    layers: tuple[Layer, ...] = ()
+
+
+def build_in_child(model: OnnxModel, target: Target) -> Built:
     with TemporaryFile() as stderr, child_process(partial(_build, model, target), stderr) as child:
-        plan, errors = _follow(child.stdout)
-        if plan is not None:
-            return plan
+        built, errors = _follow(child.stdout)
+        if built is not None:
+            return built
         status = child.wait()
         if status == -signal.SIGINT:
             raise KeyboardInterrupt
@@ -59,8 +68,8 @@ def build_in_child(model: OnnxModel, target: Target) -> bytes:
         raise _failure(_death(status), errors + stderr.read().decode(errors="replace").splitlines())
 
 
-def _follow(events: IO[bytes] | None) -> tuple[bytes | None, list[str]]:
-    """Shows the child's events. Gives its plan, or None if it died, and TensorRT's errors."""
+def _follow(events: IO[bytes] | None) -> tuple[Built | None, list[str]]:
+    """Shows the child's events. Gives its engine, or None if it died, and TensorRT's errors."""
     errors: list[str] = []
     with tqdm(bar_format="[{elapsed}] {desc}", leave=False, disable=None) as bar:
         for event in messages(events):
@@ -78,7 +87,7 @@ def _follow(events: IO[bytes] | None) -> tuple[bytes | None, list[str]]:
                     raise event
                 case YoloEdgeError():
                     raise _failure(str(event), errors)
-                case bytes():
+                case Built():
                     return event, errors
     return None, errors
 
@@ -100,14 +109,17 @@ class _Reporter(logging.Handler):
     """Sends the parent warnings and progress. TensorRT calls it from threads of its own."""
 
     def __init__(self, send: Send) -> None:
-        super().__init__(logging.WARNING)
+        super().__init__()
+        self.layers: list[Layer] = []
         self._send = send
         self._phase = "Building engine"
         threading.Thread(target=self._beat, daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
         text = record.getMessage()
-        if not any(part in text for part in _EXPECTED):
+        if record.levelno < logging.WARNING:
+            self.layers = logged_layers(text) or self.layers
+        elif not any(part in text for part in _EXPECTED):
             self._send(_Message(record.levelno, text))
 
     def set_phase(self, phase: str) -> None:
@@ -124,7 +136,11 @@ def _build(model: OnnxModel, target: Target, send: Send) -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     reporter = _Reporter(send)
-    logging.getLogger("yolo_edge").addHandler(reporter)
     trt = find_tensorrt()
     assert trt, "the parent found one on the same path"
-    send(build_plan(trt, model, target, reporter.set_phase))
+    logger = logging.getLogger("yolo_edge")
+    logger.addHandler(reporter)
+    if is_rtx(trt):  # Only its verbose log lists the layers. The others need the inspector.
+        logger.setLevel(logging.DEBUG)
+    plan = build_plan(trt, model, target, reporter.set_phase)
+    send(Built(plan, tuple(reporter.layers)))

@@ -61,7 +61,7 @@ class _Build:
                 config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
         elif tensorrt_version(trt) < (10,):
             flags = 1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
-            # The runtime has a context for each batch size, all on the one profile.
+            # The runtime has a context for each batch size, and they share profiles.
             config.set_preview_feature(trt.PreviewFeature.PROFILE_SHARING_0806, True)
         if options.dla_core is not None:
             self._use_dla(options.dla_core)
@@ -127,14 +127,21 @@ class _Build:
 
     def _force(self, precisions: dict[str, Any]) -> None:
         """The parser gives each layer its node's name."""
-        trt = self._trt
+        kinds = self._trt.DataType
         for layer in self._layers():
-            if layer.name in precisions:
-                self._config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-                layer.precision = precisions[layer.name]
-                # Else the result could still be stored as FP16, and overflow there.
-                if precisions[layer.name] == trt.DataType.FLOAT:
-                    layer.set_output_type(0, trt.DataType.FLOAT)
+            if layer.name not in precisions:
+                continue
+            types = [layer.get_output(index).dtype for index in range(layer.num_outputs)]
+            floats = [i for i, kind in enumerate(types) if kind in (kinds.FLOAT, kinds.HALF)]
+            # TensorRT refuses a float precision for a layer that computes indices or truth values.
+            if not floats:
+                continue
+            self._config.set_flag(self._trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+            layer.precision = precisions[layer.name]
+            # Else the result could still be stored as FP16, and overflow there.
+            if precisions[layer.name] == kinds.FLOAT:
+                for index in floats:
+                    layer.set_output_type(index, kinds.FLOAT)
 
     def _parse(self, proto: onnx.ModelProto) -> None:
         batch = self._options.max_batch
@@ -146,10 +153,14 @@ class _Build:
             raise YoloEdgeError(
                 f"{self._target.tensorrt} cannot read the model:\n" + "\n".join(map(str, faults))
             )
-        if not static:
-            image = [axis.dim_value for axis in proto.graph.input[0].type.tensor_type.shape.dim[1:]]
+        if static:
+            return
+        image = [axis.dim_value for axis in proto.graph.input[0].type.tensor_type.shape.dim[1:]]
+        # Cameras seldom arrive together, so a second profile gets the best kernels for one frame.
+        # TensorRT-RTX needs none: it specialises its kernels for each shape as it loads them.
+        for most in [batch] if is_rtx(self._trt) else [batch, 1]:
             profile = self._builder.create_optimization_profile()
-            profile.set_shape(INPUT_NAME, (1, *image), (batch, *image), (batch, *image))
+            profile.set_shape(INPUT_NAME, (1, *image), (most, *image), (most, *image))
             self._config.add_optimization_profile(profile)
 
     def report_to(self, show_progress: Callable[[str], None]) -> None:
@@ -169,12 +180,14 @@ class _Build:
             cache = self._config.create_timing_cache(content)
             if cache is not None and self._config.set_timing_cache(cache, False):
                 break
-        plan = self.run()
         try:
-            write_atomically(path, bytes(cache.serialize()))
-        except OSError as error:
-            log.warning("The timing cache was not saved, so the next build is slower: %s", error)
-        return plan
+            return self.run()
+        finally:
+            # Also after a failure, since the next attempt shares most of its layers.
+            try:
+                write_atomically(path, bytes(cache.serialize()))
+            except OSError as error:
+                log.warning("The timing cache was not saved, so builds are slower: %s", error)
 
 
 def _with_batch(proto: onnx.ModelProto, batch: int) -> onnx.ModelProto:

@@ -5,28 +5,31 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from yolo_edge.engines.build_process import build_in_child
+from yolo_edge.engines.build_process import Built, build_in_child
 from yolo_edge.engines.dla import fallback_nodes
-from yolo_edge.engines.record import is_intact, store, targets_built
+from yolo_edge.engines.fallback import unimplemented_nodes, with_their_like, without_int8
+from yolo_edge.engines.record import BuildNotes, discard, is_intact, notes_on, store, targets_built
 from yolo_edge.engines.target import Target, find_target
 from yolo_edge.hardware.tensorrt_api import find_tensorrt, is_rtx
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.model.resizing import for_engine
 from yolo_edge.support.cache import cache_folder, cache_root
-from yolo_edge.support.errors import EngineLoadError, YoloEdgeError
+from yolo_edge.support.errors import EngineLoadError, YoloEdgeError, some
 
 log = logging.getLogger(__name__)
 
 # Part of every key. Raise it when a change to the builder makes older engines unfit.
 _REVISION = 2
 _ENGINES = "engines"
+# A failed build names one layer. After this many, all layers like the failing one leave INT8.
+_SINGLE_FALLBACKS = 2
 
 Loaded = TypeVar("Loaded")
 
@@ -55,6 +58,13 @@ def load_engine(model: OnnxModel, folder: Path | None, load: Callable[[Path], Lo
     except EngineLoadError as error:
         reason = str(error)
     return load(slot.replace(refused, reason))
+
+
+def discard_engine(engine: Path) -> None:
+    """Deletes an engine where that is allowed, and its copy in the cache, which would come back."""
+    for copy in (engine, cache_root() / _ENGINES / engine.name):
+        with suppress(OSError):
+            discard(copy)
 
 
 class _Slot:
@@ -86,28 +96,31 @@ class _Slot:
             if cached.is_file() and is_intact(cached):
                 if found:
                     log.warning("%s is damaged. Taking its copy from the cache.", found)
-                return self._store(cached.read_bytes())
+                return self._store(cached.read_bytes(), notes_on(cached))
             reason = f"{found} is damaged: its checksum is wrong." if found else self._elsewhere()
-            return self._store(_build(self._model, self._target, reason))
+            return self._store(*_build(self._model, self._target, reason))
 
     def replace(self, refused: tuple[int, int], reason: str) -> Path:
         with _sole_builder(cache_folder(_ENGINES) / self._name):
             found = self._find()
             if found and _identity(found) != refused and is_intact(found):
                 return found  # Another process has replaced it meanwhile.
-            return self._store(_build(self._model, self._target, reason))
+            return self._store(*_build(self._model, self._target, reason))
 
     def _find(self) -> Path | None:
         # Not Path.is_file, which raises where a service's user may not enter the cache.
         return next(filter(os.path.isfile, (place / self._name for place in self._folders)), None)
 
-    def _store(self, plan: bytes) -> Path:
-        store(path := self._folders[0] / self._name, plan, self._model_sha256, str(self._target))
+    def _store(self, plan: bytes, notes: BuildNotes) -> Path:
+        path = self._folders[0] / self._name
+        store(path, plan, notes, self._model_sha256, str(self._target))
         return path
 
     def _elsewhere(self) -> str:
-        others = targets_built(self._model_sha256, self._folders) - {str(self._target)}
-        return f"This model's engine is for {' or '.join(sorted(others))}." if others else ""
+        built_for = targets_built(self._model_sha256, self._folders)
+        if str(self._target) in built_for:
+            return "This model's engine is gone, or is from another version of yolo-edge."
+        return f"This model's engine is for {' or '.join(sorted(built_for))}." if built_for else ""
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -130,7 +143,7 @@ def _sole_builder(cached: Path) -> Iterator[None]:
         lock.release()
 
 
-def _build(model: OnnxModel, target: Target, why: str) -> bytes:
+def _build(model: OnnxModel, target: Target, why: str) -> tuple[bytes, BuildNotes]:
     if model.build.dla_core is not None:
         by_reason = defaultdict(list)
         for node, reason in fallback_nodes(model).items():
@@ -145,6 +158,30 @@ def _build(model: OnnxModel, target: Target, why: str) -> bytes:
         target if target.gpu else target.tensorrt,
     )
     start = time.monotonic()
-    plan = build_in_child(model, target)
+    built, fp16_fallback = _build_with_fallback(model, target)
     log.info("Built the engine in %.0f s.", time.monotonic() - start)
-    return plan
+    return built.plan, BuildNotes(tuple(fp16_fallback), built.layers)
+
+
+def _build_with_fallback(model: OnnxModel, target: Target) -> tuple[Built, list[str]]:
+    """The engine, and the INT8 nodes that had to be built in FP16. Each attempt has fewer."""
+    fp16_fallback: list[str] = []
+    failures = 0
+    while True:
+        try:
+            return build_in_child(model, target), fp16_fallback
+        except YoloEdgeError as error:
+            nodes = unimplemented_nodes(model.proto.graph, str(error))
+            if not nodes:
+                raise
+        failures += 1
+        blamed = some(nodes)
+        if failures > _SINGLE_FALLBACKS:
+            nodes = with_their_like(model.proto.graph, nodes)
+        log.warning(
+            "TensorRT has no INT8 implementation for %s. Building again with %s in FP16.",
+            blamed,
+            some(nodes),
+        )
+        fp16_fallback += nodes
+        model = without_int8(model, nodes)

@@ -24,6 +24,7 @@ import pytest
 
 from tests.rigs.doubles.driver import Driver, load_driver
 from tests.rigs.doubles.tensorrt import TensorRt
+from yolo_edge.engines.build_process import Built
 
 
 @dataclass
@@ -42,8 +43,11 @@ def plugged_in(tensorrt_version="10.3.0"):
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(sys.modules, "tensorrt", tensorrt)
             patch.setattr(
-                "yolo_edge.engines.engine.build_in_child", lambda model, _: model.to_bytes()
+                "yolo_edge.engines.engine.build_in_child", lambda model, _: Built(model.to_bytes())
             )
+            # The double has no clock to warm up, so one round of timing will do.
+            patch.setattr("yolo_edge.runtime.gpu.timing.WARM_UP_SECONDS", 0)
+            patch.setattr("yolo_edge.runtime.gpu.timing.MEASURED_SECONDS", 0)
             yield FakeGpu(driver, tensorrt)
         if tensorrt.alive:
             gc.collect()  # a caught exception's frames may still hold one

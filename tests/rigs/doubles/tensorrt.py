@@ -34,7 +34,8 @@ class ILogger:
 
 class TensorRt(ModuleType):
     """The module. Tests may set `dla_cores`, and `sabotage` to a function that is called at each
-    enqueue and makes it fail by returning True."""
+    enqueue and makes it fail by returning True. `spoil` is given each batch's heads to change, and
+    `profiles_run` collects each (batch, optimisation profile) that was computed."""
 
     def __init__(self, driver, version):
         super().__init__("tensorrt")
@@ -44,6 +45,8 @@ class TensorRt(ModuleType):
         self.is_8 = version.startswith("8.")
         self.dla_cores = 2
         self.sabotage = lambda: False
+        self.spoil = lambda heads: None
+        self.profiles_run = set()
         self.alive = weakref.WeakSet()
         self.Builder = None
         self.ILogger = ILogger
@@ -104,11 +107,10 @@ class _Engine(_Object):
             for tensor in (*self._session.get_inputs(), *self._session.get_outputs())
         }
         self.num_io_tensors = len(self._shapes)
+        self.num_optimization_profiles = 2 if batch == -1 else 1
 
     def create_engine_inspector(self):
-        layer = {"Name": "network", "Inputs": [{"Format/Datatype": self._build.precision}]}
-        reports = {"json": json.dumps({"Layers": [layer]})}
-        return SimpleNamespace(get_engine_information=reports.__getitem__)
+        return Inspector(self)
 
     def get_tensor_name(self, index):
         return list(self._shapes)[index]
@@ -123,6 +125,25 @@ class _Engine(_Object):
         # A head that must be computed in FP32 stays so, and the heads then differ in type.
         half = self._build.precision != "fp32" and name in self._halved
         return DataType.HALF if half else DataType.FLOAT
+
+
+class Inspector:
+    __slots__ = ("_engine", "execution_context")
+
+    def __init__(self, engine):
+        self._engine, self.execution_context = engine, None
+
+    def get_engine_information(self, form):
+        assert form == "json"
+        profiles = self._engine.num_optimization_profiles
+        known = profiles == 1 or self.execution_context
+        kind = self._engine._build.precision if known else "N/A due to dynamic shapes"
+        layers = [
+            {"Name": name + suffix, "LayerType": role, "Inputs": [{"Format/Datatype": kind}]}
+            for suffix in ("", " [profile 1]")[:profiles]
+            for name, role in (("copy", "Reformat"), ("network", "CaskConvolution"))
+        ]
+        return json.dumps({"Layers": layers})
 
 
 class Engine8(_Engine):
@@ -146,6 +167,7 @@ class _Context(_Object):
         "_batch",
         "_changes",
         "_engine",
+        "_profile",
         "_ran",
         "_scratch",
         "nvtx_verbosity",
@@ -159,11 +181,21 @@ class _Context(_Object):
         self._scratch = None
         self._changes = 0
         self._ran = None
+        self._profile = 0
+
+    def set_optimization_profile_async(self, profile, stream_handle):
+        assert type(stream_handle) is int
+        assert not self._changes, "the profile must be chosen before any shape or address"
+        if profile not in range(self._engine().num_optimization_profiles):
+            return self._refuse(f"There is no profile {profile}.")
+        self._profile = profile
+        return True
 
     def set_input_shape(self, name, shape):
         engine = self._engine()
         declared = engine._shapes[INPUT_NAME]
-        batches = range(1, engine._build.max_batch + 1) if declared[0] == -1 else declared[:1]
+        most = (engine._build.max_batch, 1)[self._profile]
+        batches = range(1, most + 1) if declared[0] == -1 else declared[:1]
         if name != INPUT_NAME or shape[0] not in batches or tuple(shape[1:]) != declared[1:]:
             return self._refuse(f"{shape} does not satisfy any optimization profile.")
         self._batch = shape[0]
@@ -214,6 +246,8 @@ class _Context(_Object):
             results = engine._session.run(list(tensors), {INPUT_NAME: image[None]})
             for head, result in zip(tensors.values(), results, strict=True):
                 head[index] = result[0]
+        self._trt.spoil(list(tensors.values()))
+        self._trt.profiles_run.add((self._batch, self._profile))
 
 
 class Context8(_Context):

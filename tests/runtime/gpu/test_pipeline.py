@@ -25,7 +25,7 @@ from yolo_edge.images.frames import Frame
 from yolo_edge.loading.models import load_model
 from yolo_edge.loading.options import ModelOptions
 from yolo_edge.model.description import BuildOptions
-from yolo_edge.runtime.gpu import time_engine
+from yolo_edge.runtime.gpu import time_engines
 from yolo_edge.support.errors import YoloEdgeError
 
 THRESHOLDS = Thresholds(conf=0.2)
@@ -243,7 +243,8 @@ def test_a_process_may_end_while_a_thread_detects(machine, backend_name):
 @only_tensorrt
 def test_timing_an_engine(backend_name):
     model = small_model("fp16", max_batch=2)
-    assert 0 < time_engine(model, ensure_engine(model, None)) < 60
+    [seconds] = time_engines((model, ensure_engine(model, None)))
+    assert 0 < seconds < 60
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,14 @@ def _open(model: "OnnxModel", thresholds: "Thresholds", folder: Path | None) -> 
     from yolo_edge.engines.engine import load_engine
     from yolo_edge.runtime.gpu import open_tensorrt
     from yolo_edge.runtime.gpu.fitting import FittedBackend
+    from yolo_edge.runtime.gpu.verification import verify_once
 
     def open_at_its_size(sized: "OnnxModel") -> "Backend":
-        return load_engine(sized, folder, lambda engine: open_tensorrt(sized, engine, thresholds))
+        def load(engine: Path) -> "Backend":
+            verify_once(sized, engine)
+            return open_tensorrt(sized, engine, thresholds)
+
+        return load_engine(sized, folder, load)
 
     return FittedBackend.around(model, open_at_its_size)
 

@@ -5,12 +5,15 @@ Importing this package needs no GPU software. Its modules do, so they are import
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolo_edge.detections import Thresholds
+from yolo_edge.engines.layers import Layer
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.runtime.backend import Backend
+from yolo_edge.runtime.gpu.timing import median_seconds
 from yolo_edge.support.errors import YoloEdgeError
 
 if TYPE_CHECKING:
@@ -35,28 +38,31 @@ def open_torch(model: OnnxModel, thresholds: Thresholds) -> Backend:
     return GpuBackend(model, thresholds, lambda gpu: TorchNetwork(gpu, model))
 
 
-def time_engine(model: OnnxModel, engine: Path) -> float:
-    """The median seconds, by CUDA events, that the engine takes for its smallest batch."""
-    with _loaded(model, engine) as (gpu, network):
+def time_engines(*engines: tuple[OnnxModel, Path]) -> list[float]:
+    """The median seconds, by CUDA events, that each engine takes for its smallest batch."""
+    with loaded_engines(*engines) as (gpu, networks):
         from yolo_edge.runtime.gpu.pipeline import run_and_record
 
-        return gpu.median_seconds(run_and_record(gpu, network.capture, lambda: network.enqueue(1)))
+        runs = [run_and_record(gpu, one.capture, partial(one.enqueue, 1)) for one in networks]
+        return median_seconds(gpu.seconds_of, runs)
 
 
-def layer_precisions(model: OnnxModel, engine: Path) -> dict[str, str]:
-    """The precision that TensorRT really gave each layer of the engine."""
-    with _loaded(model, engine) as (_, network):
-        return network.layer_precisions()
+def engine_layers(model: OnnxModel, engine: Path) -> list[Layer]:
+    with loaded_engines((model, engine)) as (_, [network]):
+        return network.layers()
 
 
 @contextmanager
-def _loaded(model: OnnxModel, engine: Path) -> Iterator[tuple["Gpu", "TensorRtNetwork"]]:
+def loaded_engines(
+    *engines: tuple[OnnxModel, Path],
+) -> Iterator[tuple["Gpu", list["TensorRtNetwork"]]]:
+    """The bare networks of these models and their engines, on one stream."""
     with _importing():
         from yolo_edge.runtime.gpu.device import Gpu
         from yolo_edge.runtime.gpu.tensorrt_network import TensorRtNetwork
 
     with closing(Gpu()) as gpu, gpu.current:
-        yield gpu, TensorRtNetwork(gpu, model, engine)
+        yield gpu, [TensorRtNetwork(gpu, model, engine) for model, engine in engines]
 
 
 @contextmanager

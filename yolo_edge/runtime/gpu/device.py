@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import statistics
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cache
@@ -95,10 +94,6 @@ class Gpu:
             mark.record(self.stream)
         marks[-1].synchronize()
         return [end.time_since(start) / 1000 for start, end in pairwise(marks)]
-
-    def median_seconds(self, enqueue: Callable[[], None], runs: int = 21) -> float:
-        """The median is blind to the slow first runs."""
-        return statistics.median(self.seconds_of([enqueue] * runs))
 
     def close(self) -> None:
         # pycuda frees an object only where its context is current, so the collector gets none.

@@ -5,15 +5,20 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pycuda.driver as cuda
+from numpy.typing import NDArray
 
+from yolo_edge.engines.layers import Layer, inspected_layers
 from yolo_edge.hardware.tensorrt_api import find_tensorrt, is_rtx, tensorrt_logger
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.runtime.backends.tensorrt import BACKEND
 from yolo_edge.runtime.gpu.device import Gpu
 from yolo_edge.runtime.gpu.graphs import Enqueue, capture
-from yolo_edge.runtime.gpu.inspector import read_precisions
 from yolo_edge.runtime.gpu.network import DeviceArray, tensor_shapes
 from yolo_edge.support.errors import EngineLoadError, GpuError, YoloEdgeError
+
+# The builder's first profile is tuned for the full batch, and any second one for one frame.
+_SINGLE_FRAME_PROFILE = 1
 
 
 class TensorRtNetwork:
@@ -56,10 +61,27 @@ class TensorRtNetwork:
         # Work for the DLA does not go through the stream, so a graph would leave it out.
         return work if self._on_dla else capture(self._gpu, work)
 
-    def layer_precisions(self) -> dict[str, str]:
-        trt = self._trt
+    def compute(self, images: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """The heads for a batch of network inputs in host memory. It is for checks, not frames."""
+        stream, tensors = self._gpu.stream, dict(self.tensors)
+        target = tensors.pop(INPUT_NAME)
+        images = np.ascontiguousarray(images, target.dtype)
+        cuda.memcpy_htod_async(target.address, images, stream)
+        self.enqueue(len(images))
+        heads = {}
+        for name, tensor in tensors.items():
+            heads[name] = np.empty((len(images), *tensor.shape[1:]), tensor.dtype)
+            cuda.memcpy_dtoh_async(heads[name], tensor.address, stream)
+        stream.synchronize()
+        return heads
+
+    def layers(self) -> list[Layer]:
+        """The layers that TensorRT really made for the full batch."""
         inspector = self._engine.create_engine_inspector()
-        return read_precisions(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
+        # With a free batch axis and no context, it does not give the tensors' types.
+        inspector.execution_context = self._contexts[-1]
+        report = inspector.get_engine_information(self._trt.LayerInformationFormat.JSON)
+        return inspected_layers(report)
 
     def _load(self, trt: ModuleType, dla_core: int | None) -> None:
         self._runtime = trt.Runtime(tensorrt_logger(trt))
@@ -116,6 +138,10 @@ class TensorRtNetwork:
             context = self._engine.create_execution_context_without_device_memory()
         if context is None:
             raise GpuError(f"TensorRT could not prepare {self._path}. The GPU may lack memory.")
+        if batch == 1 and self._engine.num_optimization_profiles > _SINGLE_FRAME_PROFILE:
+            stream = self._gpu.stream_handle
+            chosen = context.set_optimization_profile_async(_SINGLE_FRAME_PROFILE, stream)
+            self._expect(chosen, "it refuses its profile for one frame")
         if batch is not None:
             shape = (batch, *self.tensors[INPUT_NAME].shape[1:])
             self._expect(context.set_input_shape(INPUT_NAME, shape), f"it refuses batch {batch}")

@@ -236,6 +236,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     return enqueue(stream, [=] { event->time = std::chrono::steady_clock::now(); });
 }
 CUresult cuEventSynchronize(CUevent event) { IN_CONTEXT; return drain(event->stream); }
+CUresult cuEventQuery(CUevent event) { IN_CONTEXT; return event->time.time_since_epoch().count() ? OK : CUDA_ERROR_NOT_READY; }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
     IN_CONTEXT; REQUIRE(start->time.time_since_epoch().count() && end->time.time_since_epoch().count());
     *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count();
