@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from yolo_edge.images.masks import Masks
 from yolo_edge.model.names import class_ids
 from yolo_edge.streams.config import REPLAY_OPTIONS, RunConfig, RunSource, read_config
-from yolo_edge.streams.counting.counters import Counts, Watched
+from yolo_edge.streams.counting.counters import Counting, Counts, Watched
 from yolo_edge.streams.edits import SUFFIX, restored
 from yolo_edge.streams.outputs.courier import Courier
 from yolo_edge.streams.outputs.setup import Setup
@@ -52,9 +53,12 @@ def replay(
     settings = (read_config(files[0]) if files else RunConfig()).changed(**options)
     labels, live = _survey(path)
     chosen = {name: _options_of(name, settings) for name in live}
-    if files and settings.store and not (options.get("line") or options.get("zone")):
+    if files and settings.store:
         edits_file = settings.store.with_suffix(SUFFIX)
-        chosen = {name: _with_edits(name, each, edits_file) for name, each in chosen.items()}
+        only_masks = bool(options.get("line") or options.get("zone"))
+        chosen = {
+            name: _with_edits(name, each, edits_file, only_masks) for name, each in chosen.items()
+        }
     if not any(each.track or each.line or each.zone for each in chosen.values()):
         raise YoloEdgeError(
             f"Nothing is tracked in {some(list(live))}. Give --track, --line or --zone, "
@@ -82,6 +86,7 @@ def _play(
     counting = setup.counting
     couriers = [Courier(destination, setup.store) for destination in setup.destinations()]
     sinks = setup.sinks(has_audience=True)
+    drawn = {polygons: Masks(polygons) for polygons in {each.mask for each in chosen.values()}}
     with ExitStack() as stack:
         stack.callback(setup.store.close)
         counting.begin(names)
@@ -91,14 +96,20 @@ def _play(
             stack.callback(courier.destination.close)
         for saved in read_saved(path, warn=False):
             result = saved.to_result(names)
-            result = counting.see(_selected(result, chosen[result.source]))
+            options = chosen[result.source]
+            result = counting.see(_selected(result, options, drawn[options.mask]))
+            _require_store(counting)
             for sink in sinks:
                 sink.write(result)
         counting.finish()
-        if problem := counting.status().problem:
-            raise YoloEdgeError(problem)
+        _require_store(counting)
         for courier in couriers:
             courier.send_all()
+
+
+def _require_store(counting: Counting) -> None:
+    if problem := counting.status().problem:
+        raise YoloEdgeError(problem)
 
 
 def _survey(path: Path) -> tuple[dict[int, str], dict[str, bool]]:
@@ -139,13 +150,16 @@ def _options_of(name: str, settings: RunConfig) -> RunSource | RunConfig:
     return settings
 
 
-def _with_edits(name: str, options: RunSource | RunConfig, path: Path) -> RunSource | RunConfig:
-    """With the lines and zones that the service counts by, after edits on its live page."""
+def _with_edits(
+    name: str, options: RunSource | RunConfig, path: Path, only_masks: bool
+) -> RunSource | RunConfig:
+    """With the lines, zones and masks that the service goes by, after edits on its live page."""
     if not isinstance(options, RunSource):
         return options
     (drawing,) = restored(path, [(options.name or name, options)])
-    lines, zones, _ = split(drawing.shapes, options)
-    return options.changed(line=lines, zone=zones)
+    lines, zones, masks = split(drawing.shapes, options)
+    masked = options.changed(mask=masks)
+    return masked if only_masks else masked.changed(line=lines, zone=zones)
 
 
 def _names(labels: Mapping[int, str], chosen: Sequence[RunSource | RunConfig]) -> list[str]:
@@ -169,10 +183,8 @@ def _least_conf(options: RunSource | RunConfig) -> float:
     return min([conf.default or 0.0, *(threshold for _, threshold in conf.by_class)])
 
 
-def _selected(result: Result, options: RunSource | RunConfig) -> Result:
-    """Without unwanted classes, and with the boxes that score under `conf` among the faint."""
-    if options.classes is None and options.conf is None:
-        return result
+def _selected(result: Result, options: RunSource | RunConfig, masks: Masks) -> Result:
+    """Without unwanted and masked boxes, and with those that score under `conf` among the faint."""
     found, conf = result.with_faint(), ClassConf.of(options.conf)
     over = np.arange(len(found)) < len(result.detections)
     if conf.default is not None:
@@ -183,7 +195,11 @@ def _selected(result: Result, options: RunSource | RunConfig) -> Result:
     wanted = np.full(len(found), True)
     if options.classes is not None:
         wanted = np.isin(found.class_id, class_ids(result.names, options.classes))
-    return replace(result, detections=found[wanted & over], faint=found[wanted & ~over])
+    if options.mask:
+        wanted &= ~masks.hide(found.xyxy, (result.frame.width, result.frame.height))
+    rows = np.concatenate([np.flatnonzero(wanted & over), np.flatnonzero(wanted & ~over)])
+    rows = rows[: options.given().get("max_det")]
+    return replace(result, detections=found[rows[over[rows]]], faint=found[rows[~over[rows]]])
 
 
 def _no_report() -> Report:

@@ -220,6 +220,21 @@ def saved_walk(source="gate", **fields):
         yield json.dumps({"source": source.format(frame), **moment, **more, "detections": [person]})
 
 
+@pytest.mark.parametrize("typed", [{}, {"line": DOOR}])
+@pytest.mark.parametrize(("left", "crossed"), [(0.4, 0), (0.9, 1)])
+def test_a_replay_leaves_out_what_the_config_masks(tmp_path, typed, left, crossed):
+    (tmp_path / "saved.jsonl").write_text("\n".join(saved_walk()))
+    (tmp_path / "site.toml").write_text(f"""
+        [[source]]
+        name = "gate"
+        location = 0
+        line = ["{DOOR}"]
+        mask = ["{left},0,1,0,1,1,{left},1"]
+    """)
+    counts = streams.replay(tmp_path / "saved.jsonl", tmp_path / "site.toml", **typed)
+    assert counts["gate"].total("door", "in") == crossed
+
+
 @pytest.mark.parametrize(
     "text",
     [
