@@ -12,6 +12,7 @@ from tests.rigs.counting import DOOR, lines_of
 from tests.streams.doubles import result
 from yolo_edge.analytics import Event, Tally
 from yolo_edge.detections import Detections
+from yolo_edge.streams.counting import backlog
 from yolo_edge.streams.counting.counters import Counting, Watched
 from yolo_edge.streams.counting.options import CountingOptions
 from yolo_edge.streams.counting.store import Store, StoreError
@@ -125,6 +126,23 @@ def test_events_wait_in_memory_while_the_disk_is_full(opened):
     del store.add
     counting.finish()
     assert (store.totals("camera"), counting.status().problem) == ({IN: 1}, None)
+
+
+def test_a_long_time_with_a_full_disk_drops_the_oldest_events_but_no_count(opened, monkeypatch):
+    monkeypatch.setattr(backlog, "_MOST", 500)
+    store, waiting = opened(), backlog.Backlog()
+    store._connection.execute("PRAGMA max_page_count = 1")  # SQLite now finds its disk full.
+    for time in range(800):
+        waiting.add([event(time)], [])
+    with pytest.raises(StoreError, match="full"):
+        waiting.move_to(store, {})
+    assert (waiting.waiting, waiting.lost, store.totals("gate")) == (500, 300, {})
+
+    store._connection.execute("PRAGMA max_page_count = 10000")
+    for _ in range(2):
+        waiting.move_to(store, {})
+    assert [each.time for each in store.recent(1000)] == list(range(799, 299, -1))
+    assert (waiting.waiting, waiting.stored, store.totals("gate")) == (0, 500, {IN: 800})
 
 
 def service():

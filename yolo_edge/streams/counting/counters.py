@@ -25,6 +25,7 @@ from yolo_edge.analytics import (
 from yolo_edge.analytics.regions import Region
 from yolo_edge.analytics.tracker import OUTAGE_SECONDS
 from yolo_edge.sources.reader import is_still
+from yolo_edge.streams.counting.backlog import Backlog
 from yolo_edge.streams.counting.options import CountingOptions
 from yolo_edge.streams.counting.store import Store, StoreError
 from yolo_edge.streams.outputs.outlet import OutputStatus
@@ -35,8 +36,6 @@ log = logging.getLogger(__name__)
 
 # Seconds between tries of a store that fails, and between notes that a source is still up.
 _RETRY, _STILL_UP = 1.0, 10.0
-# Events and rows that wait in memory while the store fails.
-_MOST_UNSTORED = 100_000
 
 
 @dataclass(frozen=True)
@@ -112,10 +111,8 @@ class Counting:
         self._every = every
         self._lock = threading.RLock()
         self._listeners: list[Callable[[Event, Result], None]] = []
-        self._events: list[Event] = []
-        self._rows: list[str] = []
+        self._backlog = Backlog()
         self._tried_at = 0.0
-        self._stored = self._lost = 0
         self._problem: str | None = None
         for source in self._sources.values():
             source.regions = source.options.regions()
@@ -198,8 +195,8 @@ class Counting:
 
     def status(self) -> OutputStatus:
         """Of the store."""
-        waiting = len(self._events)
-        return OutputStatus(self.store.name, self._stored, self._lost, self._problem, waiting)
+        held = self._backlog
+        return OutputStatus(self.store.name, held.stored, held.lost, self._problem, held.waiting)
 
     def _source(self, name: str) -> Watched:
         if name not in self._sources:
@@ -238,8 +235,7 @@ class Counting:
             source.last = None
 
     def _record(self, source: Watched, events: Sequence[Event], rows: Sequence[CountRow]) -> None:
-        self._events += events
-        self._rows += [csv_line(row.cells()) for row in rows]
+        self._backlog.add(events, [csv_line(row.cells()) for row in rows])
         if (events or rows) and not self._problem:
             self._store()
         if source.last:
@@ -252,18 +248,15 @@ class Counting:
         live = [source for source in self._sources.values() if source.live]
         states = {each.name: each.intervals.state() for each in live if each.intervals}
         try:
-            self.store.add(self._events, self._rows, states)
+            self._backlog.move_to(self.store, states)
         except StoreError as error:
             if not self._problem:
                 log.warning("%s Until it works again, events wait in memory.", error)
             self._problem = str(error)
-            self._lost += max(0, len(self._events) - _MOST_UNSTORED)
-            del self._events[:-_MOST_UNSTORED], self._rows[:-_MOST_UNSTORED]
             return
         if self._problem:
             log.info("%s works again.", self.store.name)
-        self._stored += len(self._events)
-        self._events, self._rows, self._problem = [], [], None
+        self._problem = None
 
 
 def csv_line(cells: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ import logging
 import math
 import sqlite3
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -116,12 +116,19 @@ class Store:
             self._resources.close()
 
     def add(
-        self, events: Sequence[Event], rows: Sequence[str] = (), intervals: Mapping[str, Any] = {}
+        self,
+        events: Sequence[Event],
+        rows: Sequence[str] = (),
+        intervals: Mapping[str, Any] = {},
+        dropped: Mapping[tuple[str, Tally], int] = {},
     ) -> None:
         """All of it or none is on the disk when this returns. Only live events add to totals.
 
         `intervals` has, by source, the state of the counts that are not in `rows` yet.
+        `dropped` has, by source and tally, how many more events only add to the totals.
         """
+        counts = Counter((event.source, event.tally) for event in events if event.position is None)
+        counts.update(dropped)
         with self._transaction() as database:
             for event in events:
                 moment = event.time if event.position is None else event.position
@@ -130,9 +137,10 @@ class Store:
                     (event.to_json(), _storable(event.source), *event.tally, moment),
                 )
             database.executemany(
-                "INSERT INTO totals VALUES (?, ?, ?, ?, 1) "
-                "ON CONFLICT (source, name, label, direction) DO UPDATE SET count = count + 1",
-                [(_storable(e.source), *e.tally) for e in events if e.position is None],
+                "INSERT INTO totals VALUES (?, ?, ?, ?, ?) "
+                "ON CONFLICT (source, name, label, direction) "
+                "DO UPDATE SET count = count + excluded.count",
+                [(_storable(source), *tally, count) for (source, tally), count in counts.items()],
             )
             database.executemany(
                 "INSERT INTO count_rows VALUES (NULL, ?)", [(_storable(row),) for row in rows]
