@@ -8,7 +8,14 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from yolo_edge.model.graph import attribute, constants, consumers, float_tensors, producers
+from yolo_edge.model.graph import (
+    attribute,
+    constants,
+    consumers,
+    float_tensors,
+    producers,
+    set_attribute,
+)
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.support.errors import YoloEdgeError
 
@@ -23,7 +30,8 @@ def fp32_node_names(model: OnnxModel) -> frozenset[str]:
     large = {
         tensor.name
         for tensor in graph.initializer
-        if np.abs(numpy_helper.to_array(tensor)).max(initial=0) > _FP16.max
+        if tensor.data_type == TensorProto.FLOAT
+        and np.abs(numpy_helper.to_array(tensor)).max(initial=0) > _FP16.max
     }
     large |= {after for after, quantise in _pairs(graph).items() if quantise.input[0] in large}
     return frozenset(
@@ -99,6 +107,8 @@ class _Retyper:
                 node.input[position] = self._store(name, value, wanted)
             elif name in self._floats and self.types[name] != wanted:
                 node.input[position] = self._cast(name, wanted)
+        if node.op_type == "Cast" and node.output[0] in self._floats:
+            set_attribute(node, "to", kind)
         self.types |= dict.fromkeys(self._floats.intersection(node.output), kind)
         self._target.node.append(node)
 

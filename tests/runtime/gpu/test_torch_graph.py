@@ -105,6 +105,13 @@ OTHER_TOOLS = {
     "box arithmetic": """a, b, c = Split<axis = 1>(x)  two = Constant<value = float {2}>()
         d = Sub(a, b)  e = Exp(c)  f = Div(d, e)  g = Pow(f, two)  y = HardSwish(g)""",
     "upsampling": SCALES + " y = Resize(x, , s)",
+    "bilinear": SCALES + ' y = Resize<mode = "linear">(x, , s)',
+    "pools that round up": ints(p=[0, 0, 0, 0, 0, 0, 1, 1])
+    + """ a = Pad(x, p)  b = MaxPool<kernel_shape = [4, 4], strides = [2, 2], ceil_mode = 1>(a)
+        y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(b)""",
+    "masks": """half = Constant<value = float {0.5}>()  a = Greater(x, half)  b = IsNaN(x)
+        c = Or(a, b)  d = Not(c)  e = Cast<to = 1>(d)  f = Sin(x)  g = Where(c, f, e)
+        y = Clip(g, , half)""",
 }
 
 
@@ -116,10 +123,12 @@ def test_operators_of_other_tools(name):
 @pytest.mark.parametrize(
     ("body", "kind"),
     [
-        (SCALES + ' y = Resize<mode = "linear">(x, , s)', "Resize"),
+        (SCALES + ' y = Resize<mode = "cubic">(x, , s)', "Resize"),
         (SCALES + ' y = Resize<nearest_mode = "ceil">(x, , s)', "Resize"),
         (ints(a=[9], b=[0], axes=[2], by=[-1]) + " y = Slice(x, a, b, axes, by)", "Slice"),
-        ("y = MaxPool<kernel_shape = [5, 5], strides = [2, 2], ceil_mode = 1>(x)", "MaxPool"),
+        ("y = MaxPool<kernel_shape = [3, 3], dilations = [2, 2]>(x)", "MaxPool"),
+        ("y = AveragePool<kernel_shape = [2, 2], pads = [0, 0, 1, 1]>(x)", "AveragePool"),
+        (ints(p=[0, 0, 1, 1, 0, 0, 1, 1]) + ' y = Pad<mode = "edge">(x, p)', "Pad"),
         ("y = Reshape(x, x)", "Reshape"),
     ],
 )

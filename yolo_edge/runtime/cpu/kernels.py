@@ -37,11 +37,16 @@ def fastest_kernels(model: OnnxModel) -> Kernels:
     number_type = "f32"
     if model.build.precision == "int8":
         precision = SIMULATED_INT8 if openvino.int8_saturates() else "INT8"
-    elif model.build.precision == "fp16" and not model.keeps_box_arithmetic and openvino.has_bf16():
+    elif model.build.precision == "fp16" and _survives_bf16(model) and openvino.has_bf16():
         precision, number_type = "BF16", "bf16"
     else:
         precision = "FP32"
     return Kernels(precision, partial(openvino.compile_graph, number_type), os.getpid())
+
+
+def _survives_bf16(model: OnnxModel) -> bool:
+    """bfloat16 has two or three digits, too few for a graph that computes its own positions."""
+    return not (model.keeps_box_arithmetic or model.description.has_queries)
 
 
 def exact_kernels(model: OnnxModel) -> Kernels:

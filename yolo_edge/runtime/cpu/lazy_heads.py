@@ -51,7 +51,7 @@ class Branch:
 
 def can_split(proto: onnx.ModelProto, description: Description) -> bool:
     """Whether each head's presence comes out of one layer, as a logit."""
-    if description.class_activation == "none":
+    if description.class_activation == "none" or description.has_queries:
         return False
     shapes = graph.shapes(proto)
     sources = (_presence_source(proto, shapes, description, head) for head in description.heads)

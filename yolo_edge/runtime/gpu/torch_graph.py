@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import onnx
 import torch
 from onnx import numpy_helper
@@ -16,7 +15,7 @@ from yolo_edge.runtime.gpu.torch_operations import WITH_SETTINGS, Operation, ope
 
 @dataclass(frozen=True)
 class Step:
-    """One tensor of the graph, computed from others, which are first converted to `dtype`."""
+    """One tensor of the graph, computed from others, whose floats are first made `dtype`."""
 
     operation: Operation
     inputs: list[str]
@@ -60,7 +59,7 @@ class TorchGraph(nn.Module):
         images = images.to(self._steps[0].dtype, memory_format=self._layout)
         values = {**self._constants, INPUT_NAME: images}
         for step, spent in zip(self._steps, self._spent, strict=True):
-            values[step.output] = step.operation(*(values[n].to(step.dtype) for n in step.inputs))
+            values[step.output] = step.operation(*(_as(values[n], step.dtype) for n in step.inputs))
             for name in spent:
                 del values[name]
         return [values[name] for name in self._heads]
@@ -93,8 +92,7 @@ class TorchGraph(nn.Module):
         operation = operation_of(node, settings, part)
         for name in inputs:
             if name in self._stored and name not in self._constants:
-                stored = self._stored[name].astype(np.float32)
-                self._constants[name] = torch.as_tensor(stored, device=device)
+                self._constants[name] = torch.tensor(self._stored[name], device=device)
         if all(name in self._constants for name in inputs):
             self._constants[node.output[part]] = operation(*(self._constants[n] for n in inputs))
             return
@@ -103,7 +101,7 @@ class TorchGraph(nn.Module):
             if (value := self._constants.get(name)) is not None:
                 layout = self._layout if value.ndim == 4 else torch.contiguous_format
                 inputs[position] = f"{name} as {dtype}"
-                self._constants[inputs[position]] = value.to(dtype, memory_format=layout)
+                self._constants[inputs[position]] = _as(value, dtype).to(memory_format=layout)
         self._steps.append(Step(operation, inputs, node.output[part], dtype))
 
     def _setting(self, name: str) -> object:
@@ -111,6 +109,11 @@ class TorchGraph(nn.Module):
         if name in self._stored:
             return self._stored[name].tolist()
         return None if name else []
+
+
+def _as(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Indices and truth values keep their own types."""
+    return values.to(dtype) if values.is_floating_point() else values
 
 
 def _with_silu(steps: list[Step], heads: list[str]) -> list[Step]:

@@ -196,6 +196,8 @@ class _Writer:
         pixel = self._step("Slice", INPUT_NAME, [0, 0, 0], [1, 1, 1], [1, 2, 3])
         zeros = self._step("Mul", pixel, np.float32(0))
         zeros = self._step("Reshape", zeros, [-1, *[1] * len(self.shapes[name])])
+        # Add could broadcast them, but OpenVINO drops an Add of zeros whatever its shape.
+        zeros = self._step("Expand", zeros, [1, *self.shapes[name]])
         if (kind := self._stored[name].data_type) != onnx.TensorProto.FLOAT:
             zeros = self._step("Cast", zeros, to=kind)
         return self._step("Add", zeros, name)

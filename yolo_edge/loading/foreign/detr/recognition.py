@@ -67,8 +67,7 @@ def _read(
     graph.keep_only(proto.graph, [queries.logits, queries.boxes])
     logits, boxes = (values.reshape(-1, values.shape[-1]) for values in probe(proto))
     require_within("It", logits.shape[1], "classes", MAX_CLASSES)
-    if queries.activation is None:
-        _require_centres(proto, queries, boxes)
+    _require_centres(proto, queries, boxes)
     family = DETR_FAMILIES[family_of(proto, logits, queries.activation, forced or stated.family)]
     normalisation = family.normalisation if forced else stated.normalisation or family.normalisation
     if normalisation != UNCHANGED:
@@ -108,7 +107,7 @@ def _end_in_scores(proto: onnx.ModelProto, classes: int) -> None:
 
 
 def _require_centres(proto: onnx.ModelProto, queries: Queries, boxes: Floats) -> None:
-    """Raw boxes have no arithmetic to check against, so their values on noise are looked at."""
+    """A graph may give its boxes as they are, which shows nothing. So their values are checked."""
     if graph.producers(proto.graph)[queries.boxes].op_type == "Sigmoid":
         return
     if np.median(boxes[:, :2]) > _LARGEST_SHARE:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -51,13 +51,17 @@ def find_queries(proto: onnx.ModelProto) -> Queries:
     light.graph.value_info.extend(graph.value_types(proto))
     extractor = Extractor(light)
     outputs = [value.name for value in proto.graph.output]
-    for _, queries in zip(range(_MOST_TRIED), _candidates(proto, shapes), strict=False):
+    fits = {}
+    for queries in islice(_candidates(proto, shapes), _MOST_TRIED):
         tail = extractor.extract_model([queries.logits, queries.boxes], outputs)
         known = {value.name for value in (*tail.graph.input, *tail.graph.initializer)}
         known |= {"", *graph.producers(tail.graph)}
         is_whole = all(known.issuperset(node.input) for node in tail.graph.node)
-        if is_whole and _finds_planted_objects(tail, queries, shapes):
-            return queries
+        if is_whole and (steps := _steps_to_outputs(tail, queries, shapes)) is not None:
+            fits[queries] = steps
+    if fits:
+        # Finished boxes also pass through unchanged, so the pair with the most steps to go is it.
+        return max(fits, key=fits.__getitem__)
     listed = ", ".join(f"{name:.40} {shapes[name]}" for name in outputs[:5])
     raise YoloEdgeError(
         f"It seems to be a DETR, but its outputs are not a top-k of its queries' boxes: {listed}. "
@@ -98,8 +102,11 @@ def _candidates(proto: onnx.ModelProto, shapes: graph.Shapes) -> Iterator[Querie
                 yield Queries(logits, boxes, "sigmoid" if node.op_type == "Sigmoid" else "softmax")
 
 
-def _finds_planted_objects(tail: onnx.ModelProto, queries: Queries, shapes: graph.Shapes) -> bool:
-    """Whether the graph's own arithmetic gives the made-up objects that ours would."""
+def _steps_to_outputs(tail: onnx.ModelProto, queries: Queries, shapes: graph.Shapes) -> int | None:
+    """How many of two steps the graph takes with made-up objects: to corners, and to pixels.
+
+    None if its outputs are not those objects.
+    """
     random = np.random.default_rng(0)
     count, slots = shapes[queries.logits][-2:]
     boxes = random.uniform((0.3, 0.3, 0.1, 0.1), (0.7, 0.7, 0.4, 0.4), (count, 4)).astype("f4")
@@ -116,16 +123,17 @@ def _finds_planted_objects(tail: onnx.ModelProto, queries: Queries, shapes: grap
     feeds = {name: values.reshape(shapes[name]) for name, values in feeds.items()}
     outputs = cpu_session(tail).run(None, feeds)
     height, width = shapes[INPUT_NAME][2:]
-    forms = (boxes[chosen], boxes[chosen] @ CENTRE_TO_CORNERS)
+    forms = enumerate((boxes[chosen], boxes[chosen] @ CENTRE_TO_CORNERS))
     units = ((1, 1), (width, height), (height, width))
-    for table, form, unit in product(_readings(outputs, slots - has_background), forms, units):
+    readings = _readings(outputs, slots - has_background)
+    for table, (is_corners, form), unit in product(readings, forms, units):
         found = table[table[:, 4] > _FOUND]
         found = found[np.argsort(-found[:, 4])] / (*unit, *unit, 1, 1)
         # A top-k may keep fewer than were planted.
         planted = np.column_stack((form, scores, classes))[: len(table)]
         if found.shape == planted.shape and np.allclose(found, planted, 0, _TOLERANCE):
-            return True
-    return False
+            return is_corners + (unit != (1, 1))
+    return None
 
 
 def _readings(outputs: Sequence[Floats], classes: int) -> Iterator[Floats]:

@@ -1,0 +1,1 @@
+"""Detection transformers: the AP that each precision keeps."""
