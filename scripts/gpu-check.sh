@@ -7,7 +7,8 @@
 #
 # PYTHON names the interpreter. The wheels are for its version, so pack with the GPU machine's.
 # That machine needs PyTorch, torchvision, cuda-bindings, numpy, OpenCV, Pillow, onnx, onnxruntime,
-# matplotlib, psutil and requests. Its TensorRT, if it has one, is tested too.
+# matplotlib, psutil and requests. Its TensorRT, if it has one, is tested too. Sixteen cameras need
+# GStreamer's bindings. Real models' engines need TensorRT and the whole of the tests' data.
 set -euo pipefail
 python=${PYTHON:-python3}
 root=$(realpath "$(dirname "$0")/..")
@@ -27,7 +28,7 @@ if [ "${1:-}" = --pack ]; then
     cd "$data"
     photographs=(coco/val2017/*.jpg)
     cp --parents --no-preserve=mode -t "$folder/data" "${photographs[@]:0:7}" \
-        coco/val2017/000000{434204,350679}.jpg video/people.mp4 \
+        coco/val2017/000000{434204,350679}.jpg video/people.mp4 detr/deimv2_atto.onnx \
         models/{yolov5n.onnx,yolox_nano.onnx,yolo-fastest-1.1.cfg,yolo-fastest-1.1.weights,coco.names}
     exit
 fi
@@ -59,9 +60,31 @@ step() {
     echo "$name: ${outcome/FAILED (124)/FAILED (out of time)}" >>"$scratch/summary"
 }
 
+# can NAME MODULE...: whether one of the modules is installed. If none is, the summary says so.
+can() {
+    local name=$1
+    shift
+    "$python" -c 'import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, sys.argv[1:])))' \
+        "$@" && return
+    echo "$name: skipped, as it needs $1" >>"$scratch/summary"
+    return 1
+}
+
 step tests 100 "${pytest[@]}" "$tests"
 step speed 130 "$python" -m benchmarks.gpu.speed "$data"
 step training 170 "$python" -m benchmarks.gpu.training
+if can cameras gi; then
+    step cameras 35 "$python" -m benchmarks.streams.overlap "$data/models/yolox_nano.onnx" \
+        --backend torch
+fi
+engines=("$python" -m benchmarks.gpu.engines)
+coco=("$data/coco/train2017" "$data/coco")
+if [ ! -d "${coco[0]}" ]; then
+    echo "engines: skipped, as it needs all of the tests' data" >>"$scratch/summary"
+elif can engines tensorrt tensorrt_rtx; then
+    step engines 0 "${engines[@]}" "$data/models/yolo11n.onnx" "${coco[@]}"
+    step engines-detr 0 "${engines[@]}" "$data/detr/deimv2_atto.onnx" "${coco[@]}" --no-int8
+fi
 # Nothing is timed from here on, so these share the GPU.
 step memcheck 150 "${sanitizer[@]}" memcheck "${kernels[@]}" "$tests/test_pipeline.py" \
     -k 'process.py or overlapped or stage_times' &
@@ -71,6 +94,6 @@ wait
 
 # The results once more, so that the end of the output is enough.
 printf '\n== results\n'
-grep -hE '^(On .* pixels|\| |[A-Z].*:$)' "$scratch"/{speed,training}.log || true
+grep -shE '^(On .* pixels|\| |[A-Z].*:$)' "$scratch"/{speed,training,cameras,engines*}.log || true
 cat "$scratch/summary"
 ! grep -q FAILED "$scratch/summary"

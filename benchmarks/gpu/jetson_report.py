@@ -4,10 +4,16 @@ import json
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
-from benchmarks.gpu.tables import Row, print_table
+from benchmarks.gpu.engine_tables import print_engine_tables
+from benchmarks.gpu.tables import Row, figure, print_table
 
 _TRTEXEC_MEDIAN = re.compile(r"GPU Compute Time: .*median = ([\d.]+) ms")
+_CAMERA_STEPS = {
+    "host-cost": "What sixteen cameras cost the CPU",
+    "overlap": "Sixteen cameras, with and without staging during the network",
+}
 
 
 def text_of(path: Path) -> str:
@@ -16,13 +22,17 @@ def text_of(path: Path) -> str:
     return text.replace(f"{Path.home()}/", "~/").strip()
 
 
-def figure(value: float | None, digits: int = 2) -> str:
-    return "-" if value is None else f"{value:.{digits}f}"
+def json_of(path: Path) -> dict[str, Any]:
+    return json.loads(text_of(path) or "{}")
+
+
+def bench_result(folder: Path, variant: str) -> dict[str, Any]:
+    results = json_of(folder / f"{variant}.bench.out").get("results")
+    return results[0] if results else {}
 
 
 def row_of(folder: Path, variant: str) -> Row:
-    results = json.loads(text_of(folder / f"{variant}.bench.out") or "{}").get("results")
-    result = results[0] if results else {}
+    result = bench_result(folder, variant)
     latency, stages, power, accuracy = (
         result.get(part) or {} for part in ("latency_ms", "stages_ms", "jetson", "accuracy")
     )
@@ -53,6 +63,12 @@ def main(folder: Path, model: Path) -> None:
     print_table(title, (row_of(folder, variant) for variant in variants))
     if text_of(folder / "dla-cores.out") == "0":
         print("\nTensorRT finds no DLA on this board.")
+    print_engine_tables(
+        {name: json_of(folder / name / "report.json") for name in variants},
+        {name: (bench_result(folder, name).get("accuracy") or {}).get("ap") for name in variants},
+    )
+    for step, title in _CAMERA_STEPS.items():
+        print(f"\n## {title}\n\n{text_of(folder / f'{step}.out') or 'It gave no result.'}")
     print_output("GPU tests", text_of(folder / "tests.out").rpartition("\n")[2])
     for step in text_of(folder / "failed.txt").split():
         lines = [text_of(folder / f"{step}.{kind}").splitlines()[-15:] for kind in ("out", "log")]

@@ -1,14 +1,17 @@
 """The scripts for a real GPU, with stand-ins for the programs that need one."""
 
+import json
 import os
 import subprocess
 import sys
 from importlib import import_module
 
 import pytest
+from msgspec import to_builtins
 
 from tests.rigs.environment import ROOT, yolo_edge
 from tests.rigs.kernel_cases import column, small_model
+from yolo_edge.export.engine_report import EngineReport
 
 # It notes each call, and fails those that hold $FAIL. Only the report's script really runs.
 PYTHON = f"""#!/usr/bin/env bash
@@ -16,7 +19,10 @@ PYTHON = f"""#!/usr/bin/env bash
 [[ "$*" = *"$FAIL"* ]] && echo "it broke in $HOME/work" >&2 && exit 1
 case "$*" in
 *jetson_report*) exec {sys.executable} "$@" ;;
-*"yolo_edge export"*) mkdir "${{@: -1}}" && touch "${{@: -1}}/unfitted.engine" ;;
+*"yolo_edge export"*)
+    mkdir "${{@: -1}}" && touch "${{@: -1}}"/{{unfitted.engine,model.onnx}}
+    [[ "${{@: -1}}" != */int8 ]] || echo "$INT8_REPORT" >"${{@: -1}}/report.json" ;;
+*benchmarks.streams*) echo "figures of $2" ;;
 *"yolo_edge bench"*) touch -d 2020-1-1 "$4/built.engine"; touch "$4/batch.engine"; cat "$BENCH" ;;
 *num_DLA_cores*) echo "$DLA_CORES" ;;
 *pytest*) printf '...\\n3 passed\\n' ;;
@@ -65,16 +71,28 @@ def bench_json(tmp_path_factory):
 def test_the_report_of_a_board_with_dla(run, tmp_path, bench_json):
     (images := tmp_path / "my photographs").mkdir()
     settings = {"BENCH": bench_json, "DLA_CORES": "2", "DATA": images}
+    engine = EngineReport("int8.engine", milliseconds=1.5, checked_batches=[1])
+    int8 = {"engine": to_builtins(engine), "int8": {"loss_range": [0.2, 1.9]}}
+    settings["INT8_REPORT"] = json.dumps(int8)
     result, calls = run("benchmarks/jetson.sh", "yolov4-tiny", images, "a run", **settings)
     assert (result.returncode, result.stdout) == (0, "a run/report.md\n"), result.stderr
     report = (tmp_path / "a run/report.md").read_text()
-    assert column(report, "precision") == ["fp32", "fp16", "int8", "dla-fp16", "dla-int8"]
-    assert column(report, "trtexec, ms") == ["1.23"] * 5
+    assert column(report, "precision") == [
+        "fp32",
+        "fp16",
+        "int8",
+        "int8-batch4",
+        "dla-fp16",
+        "dla-int8",
+    ]
+    assert column(report, "trtexec, ms") == ["1.23"] * 3 + ["-"] + ["1.23"] * 2
+    assert (column(report, "ms")[2], column(report, "predicted")) == ("1.50", ["0.2 to 1.9"])
+    assert all(f"figures of benchmarks.streams.{n}" in report for n in ("host_cost", "overlap"))
     for heading in ("our network, ms", "frame to boxes p50, ms", "most FPS"):
         assert min(map(float, column(report, heading))) >= 0
     assert "3 passed" in report
     ours = [call[2:] for call in calls if call[:2] == ["-m", "yolo_edge"]]
-    assert len(ours) == 11
+    assert len(ours) == 13
     for name, *arguments in ours:
         import_module(f"yolo_edge.cli.commands.{name}").command.make_context(name, arguments)
 
@@ -84,7 +102,8 @@ def test_a_failed_step_is_reported_and_the_rest_still_run(run, tmp_path, bench_j
     result, _ = run("benchmarks/jetson.sh", "yolov4-tiny", ".", "run", **settings)
     assert result.returncode == 1
     report = (tmp_path / "run/report.md").read_text()
-    assert column(report, "trtexec, ms") == ["1.23", "1.23", "-"]
+    assert column(report, "trtexec, ms") == ["1.23", "1.23", "-", "-"]
+    assert column(report, "precision")[-1] == "fp16-batch4"
     assert "Failed: int8.export\n\n```\nit broke in ~/work" in report
     assert "no DLA" in report
     assert run("benchmarks/jetson.sh", "yolov4-tiny", ".", "run")[0].returncode == 2
@@ -92,8 +111,16 @@ def test_a_failed_step_is_reported_and_the_rest_still_run(run, tmp_path, bench_j
 
 
 @pytest.mark.parametrize("failing", ["no such call", "benchmarks.gpu.speed"])
-def test_the_gpu_check_runs_every_step_and_fails_if_one_does(run, failing):
-    result, calls = run("scripts/gpu-check.sh", FAIL=failing)
-    assert len(calls) == 6
-    assert result.stdout.count(": passed") == 6 - result.returncode
+def test_the_gpu_check_runs_every_step_and_fails_if_one_does(run, tmp_path, failing):
+    (tmp_path / "coco/train2017").mkdir(parents=True)
+    result, calls = run("scripts/gpu-check.sh", FAIL=failing, YOLO_EDGE_TEST_DATA=tmp_path)
+    assert len([call for call in calls if call[0] == "-m"]) == 9
+    assert result.stdout.count(": passed") == 9 - result.returncode
     assert ("speed: FAILED" in result.stdout) == bool(result.returncode) == ("." in failing)
+
+
+def test_the_gpu_check_says_what_it_skips(run, tmp_path):
+    result, _ = run("scripts/gpu-check.sh", FAIL="find_spec", YOLO_EDGE_TEST_DATA=tmp_path)
+    assert result.returncode == 0
+    assert "cameras: skipped, as it needs gi" in result.stdout
+    assert "engines: skipped, as it needs all of the tests' data" in result.stdout
