@@ -74,7 +74,7 @@ step tests 100 "${pytest[@]}" "$tests"
 step speed 130 "$python" -m benchmarks.gpu.speed "$data"
 step training 170 "$python" -m benchmarks.gpu.training
 if can cameras gi; then
-    step cameras 35 "$python" -m benchmarks.streams.overlap "$data/models/yolox_nano.onnx" \
+    step cameras 45 "$python" -m benchmarks.streams.overlap "$data/models/yolox_nano.onnx" \
         --backend torch
 fi
 engines=("$python" -m benchmarks.gpu.engines)

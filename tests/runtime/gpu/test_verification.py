@@ -10,8 +10,9 @@ from yolo_edge import Detector
 from yolo_edge.engines.engine import ensure_engine
 from yolo_edge.engines.record import notes_on
 from yolo_edge.hardware.tensorrt_api import find_tensorrt
-from yolo_edge.runtime.gpu import engine_layers, loaded_engines
+from yolo_edge.runtime.gpu import engine_layers, loaded_engines, verification
 from yolo_edge.runtime.gpu.verification import WrongEngineError, verify_once
+from yolo_edge.runtime.reference import cpu_session
 
 
 @pytest.fixture
@@ -50,6 +51,16 @@ def test_an_engine_that_is_wrong_only_in_a_full_batch_is_deleted(fake_gpu, expor
         Detector(export, batch=7)
     assert not list(export.glob("*.engine*"))
     Detector(export, batch=1).close()
+
+
+def test_another_pictures_heads_are_wrong_however_noisy_the_model(monkeypatch):
+    monkeypatch.setattr(verification, "_TIMES_FAINT_NOISE", 1e6)
+    model = small_model()
+    expected = verification.Expected(model)
+    names = [head.output for head in model.description.heads]
+    heads = cpu_session(model.proto).run(names, {"images": expected.pictures[1:]})
+    found = {name: head[0] for name, head in zip(names, heads, strict=True)}
+    assert (expected.wrong_head(0, found), expected.wrong_head(1, found)) == (names[0], None)
 
 
 def test_an_engine_that_was_built_with_no_gpu_is_checked_when_it_first_runs(fake_gpu, export):

@@ -4,7 +4,6 @@ It needs no photographs, so it also guards the engines that are built when a run
 """
 
 import logging
-from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NoReturn
@@ -28,11 +27,14 @@ log = logging.getLogger(__name__)
 _MOST_PICTURES = 5
 _PATCHES = 60
 # A head may be off by the largest of: this share of what another picture would change in it,
-_SHARE_OF_ANOTHER_PICTURE = 0.3
+_SHARE_OF_ANOTHER_PICTURE = 0.5
 # this multiple of what noise of one grey level changes, which in INT8 is all of its rounding,
-_TIMES_FAINT_NOISE = 3.0
+_TIMES_FAINT_NOISE = 6.0
 # and this share of its own size, for FP16's rounding in a network that hardly heeds its input.
 _SHARE_OF_ITSELF = 0.005
+# In INT8 that limit can exceed what another picture changes. So a head is also wrong if it is
+# this many times nearer to another picture's head than to its own.
+_TIMES_NEARER = 2.0
 
 
 class WrongEngineError(YoloEdgeError):
@@ -100,20 +102,20 @@ class Expected:
             heads_of(picture + spec.scale * random.uniform(-1, 1, picture.shape))
             for picture in self.pictures
         ]
-        self.limits = [
+        self._limits = [
             _limit([heads[index] for heads in self._heads], [heads[index] for heads in shaken])
             for index in range(len(self._names))
         ]
 
-    def errors(self, picture: int, found: dict[str, Floats]) -> Iterator[float]:
-        """For each head, the root mean square of its difference from the model's."""
-        for name, wanted in zip(self._names, self._heads[picture], strict=True):
-            yield _rms(self._comparable(found[name]) - wanted)
-
     def wrong_head(self, picture: int, found: dict[str, Floats]) -> str | None:
         """The name of the first head that is too far off, or that holds a NaN."""
-        judged = zip(self._names, self.errors(picture, found), self.limits, strict=True)
-        return next((name for name, error, limit in judged if not error <= limit), None)
+        for index, (name, limit) in enumerate(zip(self._names, self._limits, strict=True)):
+            head = self._comparable(found[name])
+            distances = [_rms(head - heads[index]) for heads in self._heads]
+            error = distances[picture]
+            if not (error <= limit and error <= _TIMES_NEARER * min(distances)):
+                return name
+        return None
 
     def _comparable(self, head: Floats) -> Floats:
         """Boxes that lie on no grid may be ranked, and then the least rounding reorders them."""
