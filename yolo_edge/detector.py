@@ -278,7 +278,7 @@ def _batches(images: Iterable[AnyImage], size: int) -> Iterator[list[Frame]]:
                 batch = []
             elif fleeting:
                 planes = tuple(plane.copy() for plane in frame.in_place().planes)
-                batch.append(replace(frame, planes=planes))
+                batch.append(frame.with_planes(planes))
             else:
                 batch.append(frame)
     except Exception:

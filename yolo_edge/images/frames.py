@@ -84,15 +84,19 @@ class Frame:
 
     def in_place(self) -> "Frame":
         """The frame where it lies now, with no copy. Holding on to it may hold up its camera."""
-        is_lent = isinstance(self.planes, LentPlanes)
-        return replace(self, planes=self._planes_in_place()) if is_lent else self
+        planes = self._planes_in_place()
+        return self if planes is self.planes else self.with_planes(planes)
+
+    def with_planes(self, planes: Sequence[Pixels]) -> "Frame":
+        """A frame of the same layout and colours. It is much quicker than `replace`."""
+        return Frame(planes, self.layout, self.matrix, self.full_range, self.turns)
 
     def _planes_in_place(self) -> Sequence[Pixels]:
-        return self.planes.in_place() if isinstance(self.planes, LentPlanes) else self.planes
+        return self.planes.in_place() if type(self.planes) is LentPlanes else self.planes
 
     def _viewed(self, view: Callable[[Planes], Planes]) -> Sequence[Pixels]:
         planes = self.planes
-        return planes.viewed(view) if isinstance(planes, LentPlanes) else view(tuple(planes))
+        return planes.viewed(view) if type(planes) is LentPlanes else view(tuple(planes))
 
     def turned(self, turns: int) -> "Frame":
         """The picture turned clockwise by that many quarters. It shares this frame's memory."""
@@ -109,7 +113,7 @@ class Frame:
         whole = np.s_[top:bottom, left:right]
         half = np.s_[top // 2 : (bottom + 1) // 2, left // 2 : (right + 1) // 2]
         planes = self._viewed(lambda full: (full[0][whole], *(plane[half] for plane in full[1:])))
-        return replace(self, planes=planes)
+        return self.with_planes(planes)
 
     def yuv_to_bgr(self) -> Floats:
         """The 3 x 4 matrix that takes (Y, U, V, 1) to (B, G, R), all on 0..255."""

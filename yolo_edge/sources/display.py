@@ -56,6 +56,8 @@ class Display:
 
     def apply(self, frame: Frame) -> Frame:
         """The frame as it is shown. It shares its pixels with `frame` if no step is needed."""
+        if self == _AS_STORED:
+            return frame
         size = self._with_square_pixels(frame.width, frame.height)
         planes = zip(frame.planes, plane_shapes(frame.layout, *size), strict=True)
         return replace(frame, planes=tuple(self._shown(plane, shape) for plane, shape in planes))
@@ -76,3 +78,6 @@ class Display:
         if self.flip_x or self.flip_y:
             plane = cast(Pixels, cv2.flip(plane, _FLIPS[self.flip_x, self.flip_y]))
         return plane
+
+
+_AS_STORED = Display()

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import threading
+import time
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -38,6 +39,19 @@ _TAIL = (
 # Seconds of undecoded video at which a stream starts afresh. A burst on connecting is shorter.
 _FAR_BEHIND = 15.0
 _LOADING = threading.Lock()
+# The bindings make each of these as it is first named, and other threads can see it half made.
+_GST_ENUMS = (
+    "BufferFlags",
+    "EventType",
+    "MessageType",
+    "PadProbeReturn",
+    "PadProbeType",
+    "ParseFlags",
+    "ResourceError",
+    "State",
+    "StateChangeReturn",
+)
+_VIDEO_ENUMS = ("VideoColorMatrix", "VideoColorRange")
 
 
 @dataclass(frozen=True)
@@ -76,8 +90,8 @@ def _load_bindings() -> tuple[Any, Any]:
     try:
         import gi
 
-        for module in ("Gst", "GstApp", "GstVideo"):
-            gi.require_version(module, "1.0")
+        for namespace in ("Gst", "GstApp", "GstVideo"):
+            gi.require_version(namespace, "1.0")
         from gi.repository import Gst, GstApp, GstVideo  # noqa: F401 (GstApp adds sinks' methods)
     except (ImportError, ValueError) as error:
         raise YoloEdgeError(
@@ -85,6 +99,9 @@ def _load_bindings() -> tuple[Any, Any]:
             "gir1.2-gst-plugins-base-1.0`, and make the environment with --system-site-packages."
         ) from error
     Gst.init([])
+    for module, names in ((Gst, _GST_ENUMS), (GstVideo, _VIDEO_ENUMS)):
+        for name in names:
+            getattr(module, name)
     return Gst, GstVideo
 
 
@@ -101,7 +118,7 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
     stall = StallTimer(pipeline.first_wait)
     samples, timeline = Samples(gst, video, pipeline.display), Timeline()
     newest: Capture | None
-    started = False
+    started, next_look = False, 0.0
     try:
         running.set_state(gst.State.PLAYING)
         while not stop.is_set():
@@ -110,8 +127,9 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
                 if not started and _is_untagged_by_nvidia(pipeline, running):
                     samples.colours = ("bt601", False)
                 started = True
-                times = buffer_times(gst, sample.get_buffer())
-                position = None if pipeline.live else timeline.place(*times)
+                position = None
+                if not pipeline.live:
+                    position = timeline.place(*buffer_times(gst, sample.get_buffer()))
                 # Held here as long as `sample` is, so that its buffer counts as lent.
                 newest = samples.capture(sample, position, pipeline.path)
                 yield newest
@@ -120,6 +138,9 @@ def read(pipeline: Pipeline, stop: threading.Event) -> Generator[Capture]:
                     stall = StallTimer()  # a file has no rate to learn
                     continue  # the frames before an error come first
                 stall.saw_data()
+                if time.monotonic() < next_look:
+                    continue
+            next_look = time.monotonic() + POLL
             # This also discards other messages, which would pile up.
             if message := bus.pop_filtered(gst.MessageType.ERROR):
                 raise _failure(message)

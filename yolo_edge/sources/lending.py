@@ -4,7 +4,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from yolo_edge.images.frames import Frame
 from yolo_edge.images.loans import LentPlanes, Loan
@@ -51,7 +50,7 @@ class _Unread:
                 leased = self._content()
                 loan = Loan(tuple(leased.planes))
                 self.record.loan = weakref.ref(loan)
-                self._content = replace(leased, planes=LentPlanes(loan))
+                self._content = leased.with_planes(LentPlanes(loan))
             return self._content
 
 

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO, cast
 
@@ -115,7 +114,7 @@ class Converter:
         frame = self._convert(lease.held, display)
         # Only the lease may refer to the picture. What was converted is in other memory.
         planes = (lease.view(p) if _lies_in(p, lease.held) else p for p in frame.planes)
-        return replace(frame, planes=tuple(planes))
+        return frame.with_planes(tuple(planes))
 
     def _convert(self, picture: av.VideoFrame, display: Display) -> Frame:
         with self._reformatting:

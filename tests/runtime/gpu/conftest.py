@@ -1,13 +1,22 @@
 """A test that takes `machine` runs on the doubles, and under `pytest -m gpu` on a real GPU."""
 
-from contextlib import closing
+import platform
+from contextlib import closing, nullcontext
 
 import pytest
 
 from tests.rigs.doubles import fake_gpu, torch_cuda  # noqa: F401
+from tests.rigs.portable_resize import as_on_x86
 from yolo_edge.engines.engine import ensure_engine
 from yolo_edge.hardware.tensorrt_api import find_tensorrt
 from yolo_edge.runtime.gpu import open_tensorrt, open_torch
+
+
+@pytest.fixture(autouse=True)
+def _twins_as_on_x86():
+    """The kernels have x86's arithmetic on a Jetson too."""
+    with nullcontext() if platform.machine() == "x86_64" else as_on_x86():
+        yield
 
 
 @pytest.fixture(params=["double", pytest.param("real", marks=pytest.mark.gpu)])

@@ -1,6 +1,5 @@
 """The preprocessing kernel against its CPU twin."""
 
-import platform
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -52,11 +51,9 @@ def check(spec, *batches):
 
 
 def allowed_levels(frame, place):
-    """Bit for bit, but where OpenCV itself rounds another way: on Arm, and halving two channels."""
+    """Bit for bit, but where OpenCV itself rounds another way, in halving two channels."""
     halved = frame.planes[-1].shape == (2 * place.height, 2 * place.width, 2)
-    if platform.machine() == "x86_64" and not halved:
-        return 0
-    return 1 if len(frame.planes) == 1 else 4
+    return 4 if halved else 0
 
 
 frames = st.builds(
@@ -120,7 +117,7 @@ def test_rows_far_wider_than_shared_memory(layout):
 
 
 def test_a_batch_large_enough_to_be_copied_by_several_threads():
-    frames = [random_frame(9000, 72, LAYOUTS[seed % 4], seed) for seed in range(5)]
+    frames = [random_frame(18_000, 72, LAYOUTS[seed % 4], seed) for seed in range(5)]
     check(InputSpec(32, 36), frames, frames[::-1])
 
 
@@ -134,6 +131,14 @@ def test_views_of_any_strides():
 @pytest.mark.parametrize("height", [41, 50, 300])
 def test_only_the_rows_needed_are_taken_from_padded_planes(layout, height):
     frames = [random_frame(384, height, layout, seed, padding=64) for seed in range(2)]
+    check(InputSpec(40, 10), *([frame] for frame in frames))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("padding", [0, 5])
+def test_rows_that_weigh_nothing_are_left_out_whatever_lay_in_their_place(layout, padding):
+    """90 rows to 10 is an odd whole factor, and so is 30 to 10. A frame of 100 fills the slot."""
+    frames = [random_frame(96, height, layout, height, padding) for height in (100, 90, 60, 30)]
     check(InputSpec(40, 10), *([frame] for frame in frames))
 
 

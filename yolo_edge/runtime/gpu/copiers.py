@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 _SHARES = 4
 # Reasoned, not measured: for less than this, waking a thread costs about what it saves.
-_LEAST_SHARE_BYTES = 1 << 20
+_LEAST_SHARE_BYTES = 4 << 20
 _HELPERS = ThreadPoolExecutor(_SHARES - 1, "copy")
 
 

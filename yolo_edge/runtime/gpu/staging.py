@@ -147,11 +147,18 @@ def _rows_read(plane: Pixels, height: int) -> Indices | None:
 
     This is `taps_of` in preprocess.cuh.
     """
-    if 2 * height >= len(plane) or not (plane.flags.c_contiguous or _piece(plane) >= _LEAST_PIECE):
+    can_pick = plane.flags.c_contiguous or _piece(plane) >= _LEAST_PIECE
+    if 2 * height >= len(plane) or not (can_pick or _is_odd_multiple(len(plane), height)):
         return None
     odd = np.arange(1, 2 * height, 2, dtype=np.float32)
     centres = (odd * np.float32(len(plane)) - np.float32(height)) / np.float32(2 * height)
     return (centres.astype(np.intp)[:, None] + (0, 1)).ravel()
+
+
+def _is_odd_multiple(rows: int, height: int) -> bool:
+    """Whether each output row lies right on one row, as from 1080 to 360, and blends no other."""
+    is_exact = 2 * rows * height < 1 << 24  # in the kernel's float32
+    return is_exact and rows % height == 0 and rows // height % 2 == 1
 
 
 def _piece(plane: Pixels) -> int:
@@ -164,6 +171,9 @@ def _copier(like: Pixels, rows: Indices | None, target: Pixels) -> Copy:
     """What copies `rows` (None: all) of any plane with the shape and strides of `like`."""
     if rows is None:
         return partial(np.copyto, target)
+    if _is_odd_multiple(len(like), len(rows) // 2):
+        step, firsts = 2 * len(like) // len(rows), target[::2]
+        return lambda plane: np.copyto(firsts, plane[step // 2 :: step])
     # In its default mode, `take` copies through a buffer of its own.
     if like.flags.c_contiguous:
         return lambda plane: plane.take(rows, 0, target, "clip")
