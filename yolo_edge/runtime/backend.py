@@ -1,7 +1,9 @@
 """What every backend offers."""
 
+import statistics
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from yolo_edge.detections import Detections
 from yolo_edge.images.frames import Frame
@@ -12,6 +14,44 @@ MAX_DEFAULT_BATCH = 8
 # Waits for a batch that has been started, and gives its detections.
 Pending: TypeAlias = Callable[[], list[Detections]]
 Item = TypeVar("Item")
+
+
+class Forecast(NamedTuple):
+    """What is expected of a running batch, from those before it.
+
+    It takes `seconds`, and `ends_at` a moment on `time.monotonic()`. Each frame of the next batch
+    takes `copy_seconds` to start.
+    """
+
+    seconds: float
+    ends_at: float
+    copy_seconds: float
+    is_done: Callable[[], bool]
+
+
+class Underway(NamedTuple):
+    """The `Pending` of a device that works while the CPU is free. It may have no forecast yet."""
+
+    wait: Pending
+    forecast: Callable[[], Forecast | None]
+
+    def __call__(self) -> list[Detections]:
+        return self.wait()
+
+
+class Recent:
+    """The last few times that something took."""
+
+    def __init__(self) -> None:
+        self._seconds: deque[float] = deque(maxlen=5)
+
+    def add(self, seconds: float) -> None:
+        self._seconds.append(seconds)
+
+    @property
+    def typical(self) -> float:
+        """Their median, or 0 before the first."""
+        return statistics.median(self._seconds or [0.0])
 
 
 class Backend(Protocol):
@@ -36,6 +76,7 @@ class Backend(Protocol):
         """`detect` in two halves. The frames may be changed once it returns.
 
         A GPU works on while the caller fetches and starts the next batch, whose copy is then free.
+        Its backend gives an `Underway`, so that cameras' frames can be taken at the last moment.
         """
 
     def stage_seconds(self, frames: Sequence[Frame]) -> dict[str, float]:

@@ -164,6 +164,15 @@ class Feed:
         self._changed.notify_all()
         return taken
 
+    def drop_taken(self) -> bool:
+        """Counts a camera's taken frame as dropped after all, if a newer one is waiting."""
+        if not self.waiting or self.waiting[0][1].position is not None:
+            return False
+        self._taken -= 1
+        self._dropped += 1
+        self.forget_scene()
+        return True
+
     def shows_nothing_new(self, index: int, capture: Capture, frame: Frame) -> bool:
         """Whether a taken frame can do without the network. Frames are asked about in order."""
         if (scene := self._scene) is None:

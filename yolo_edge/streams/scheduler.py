@@ -10,10 +10,11 @@ from yolo_edge.detections import Detections
 from yolo_edge.detections.tiles import input_sizes
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.calibrated_looks import CalibratedLooks
-from yolo_edge.runtime.backend import Pending
+from yolo_edge.runtime.backend import Forecast, Pending, Underway
 from yolo_edge.sources import Capture, Reader
 from yolo_edge.sources.options import AnySource, Source, SourceOptions
 from yolo_edge.streams.feed import Feed, SourceStatus
+from yolo_edge.streams.overlap import LiveOverlap
 from yolo_edge.streams.result import Result
 from yolo_edge.streams.selection import DetectorSettings, Selection
 from yolo_edge.support.errors import YoloEdgeError
@@ -42,6 +43,9 @@ class _Started(NamedTuple):
     frames: list[_Taken]
     still: list[bool]
     pending: Pending
+
+    def forecast(self) -> Forecast | None:
+        return self.pending.forecast() if isinstance(self.pending, Underway) else None
 
 
 # A frame and its detections, or None if it is still.
@@ -110,6 +114,8 @@ class Streams:
         self._returned: deque[_Taken] = deque()
         self._last_used: tuple[BatchDetector, float] | None = None
         self._failure: Exception | None = None
+        self._overlap = LiveOverlap()
+        self._is_live = any(feed.reader.live for feed in self.feeds)
 
     def detect(self, detector: BatchDetector) -> Iterator[Result]:
         """Results until every source has ended. Raises at the end if a source was damaged.
@@ -188,7 +194,10 @@ class Streams:
         self._use(detector)
         if self._unread:
             return True
-        self._start_ahead(detector, hold_files)
+        self._overlap.caller_returns()
+        is_stale = self._is_live and self._has_stale_batch()
+        if not is_stale:
+            self._start_ahead(detector, hold_files)
         if not self._started:
             failure, self._failure = self._failure, None
             if failure:
@@ -201,7 +210,16 @@ class Streams:
         self._started.popleft()
         for taken, is_still in zip(frames, still, strict=True):
             self._unread.append((taken, None if is_still else next(found)))
+        if is_stale:
+            with self._changed:
+                self._unread = deque(each for each in self._unread if not each[0].feed.drop_taken())
+        self._overlap.caller_leaves()
         return True
+
+    def _has_stale_batch(self) -> bool:
+        """Whether one was started ahead, and the caller then stayed away for long."""
+        running = self._started[0].forecast() if self._started else None
+        return running is not None and self._overlap.is_stale(running)
 
     def _use(self, detector: BatchDetector) -> None:
         """What was begun with another detector or another threshold is done again."""
@@ -232,7 +250,7 @@ class Streams:
     def _start_ahead(self, detector: BatchDetector, hold_files: Callable[[], bool]) -> None:
         """An error is kept in `_failure`, to come after the results of the frames before it."""
         try:
-            while self._may_start_another() and not self._failure:
+            while not self._failure and self._may_start_another(detector, hold_files):
                 held = hold_files()
                 if not self._returned and not self._wait_for_frame(held):
                     return
@@ -240,10 +258,15 @@ class Streams:
         except Exception as error:
             self._failure = error
 
-    def _may_start_another(self) -> bool:
-        """Files keep two batches in the network. A camera's frame would only grow old waiting."""
-        if any(feed.reader.live for feed in self.feeds):
-            return not self._started
+    def _may_start_another(self, detector: BatchDetector, hold_files: Callable[[], bool]) -> bool:
+        """Files keep two batches in the network. With cameras, this waits for the last moment."""
+        if self._is_live:
+            if len(self._started) != 1:
+                return not self._started
+            running, held = self._started[0].forecast(), hold_files()
+            return running is not None and self._overlap.wait_to_start(
+                running, lambda: self._count_ready(held, detector.max_batch)
+            )
         in_network = sum(not all(batch.still) for batch in self._started)
         in_hand = sum(len(batch.frames) for batch in self._started)
         return len(self._started) < 2 or (in_network == 1 and in_hand < _MOST_IN_HAND)
@@ -254,6 +277,7 @@ class Streams:
         still: list[bool] = []
         changed: list[tuple[Feed, Frame]] = []
         most = max(detector.max_batch, len(self.feeds))
+        began = time.monotonic()
         try:
             while len(changed) < detector.max_batch and len(frames) < most:
                 if not (taken := self._take(held)):
@@ -264,6 +288,8 @@ class Streams:
                 still.append(feed.shows_nothing_new(number, capture, frame))
                 if not still[-1]:
                     changed.append((feed, frame))
+            if changed:
+                self._overlap.preparing.add((time.monotonic() - began) / len(changed))
             return _Started(frames, still, _start(detector, changed) if changed else list)
         except BaseException:
             self._give_back(frames)
@@ -294,5 +320,12 @@ class Streams:
 
     def _in_turn(self, held: bool) -> Feed | None:
         """The longest unserved source that has a frame ready."""
+        return next(self._ready(held), None)
+
+    def _count_ready(self, held: bool, most: int) -> int:
+        with self._changed:
+            return min(most, sum(len(feed.waiting) for feed in self._ready(held)))
+
+    def _ready(self, held: bool) -> Iterator[Feed]:
         ready = (feed for feed in self._turns if feed.waiting)
-        return next((f for f in ready if not held or f.waiting[0][1].position is None), None)
+        return (feed for feed in ready if not held or feed.waiting[0][1].position is None)

@@ -13,13 +13,14 @@ from functools import partial
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
-from yolo_edge.runtime.backend import Pending
+from yolo_edge.runtime.backend import Forecast, Pending, Recent, Underway
 from yolo_edge.runtime.gpu.device import Current, Gpu
 from yolo_edge.runtime.gpu.graphs import CaptureError, Enqueue
 from yolo_edge.runtime.gpu.launcher import Launcher
 from yolo_edge.runtime.gpu.network import Network
 from yolo_edge.runtime.gpu.stages import Postprocessor, Preprocessor
 from yolo_edge.runtime.gpu.staging import Staging
+from yolo_edge.runtime.gpu.stopwatch import Stopwatch
 from yolo_edge.support.errors import YoloEdgeError
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ class _Batch:
     bank: int
     conf: float
     found: list[Detections] | None = None
+    # When it was launched, if the stopwatch is timing it.
+    timed_from: float | None = None
 
 
 class GpuBackend:
@@ -49,6 +52,8 @@ class GpuBackend:
         self._networks_alone: dict[int, Enqueue] = {}
         self._running: _Batch | None = None
         self._cut_short = False
+        self._copying = Recent()
+        self._stopwatch: Stopwatch | None = None
         self._conf = self._kernel_conf = thresholds.conf
         try:
             with gpu.current:
@@ -75,7 +80,8 @@ class GpuBackend:
 
     def start(self, frames: Sequence[Frame], conf: float | None = None) -> Pending:
         with self._busy, self._ready_for(len(frames)):
-            return partial(self._wait_for, self._launch(frames, conf))
+            batch = self._launch(frames, conf)
+        return Underway(partial(self._wait_for, batch), partial(self._forecast, batch))
 
     def stage_seconds(self, frames: Sequence[Frame]) -> dict[str, float]:
         size = len(frames)
@@ -116,7 +122,9 @@ class GpuBackend:
         running = self._running
         conf = self._conf if conf is None else conf
         batch = _Batch(len(frames), 1 - running.bank if running else 0, conf)
+        began = time.monotonic()
         copied = self._staging.copy(frames, batch.bank)
+        self._copying.add((time.monotonic() - began) / batch.size)
         if running:
             self._finish(running)
         # The kernels keep the lowest threshold so far, since each change records their graphs anew.
@@ -126,7 +134,11 @@ class GpuBackend:
             self._launches.clear()
         self._cut_short = True
         self._staging.publish(copied)
-        if launch := self._launches.get(batch.size):
+        launch = self._launches.get(batch.size)
+        if launch and self._stopwatch:
+            batch.timed_from = time.monotonic()
+            self._stopwatch.time(launch)
+        elif launch:
             launch()
         else:
             plain = partial(_enqueue_all, self._stages(batch.size).values())
@@ -138,6 +150,8 @@ class GpuBackend:
     def _finish(self, batch: _Batch) -> list[Detections]:
         if batch.found is None:
             self._gpu.stream.synchronize()
+            if self._stopwatch and batch.timed_from is not None:
+                self._stopwatch.note(batch.size)
             batch.found = self._after.read(batch.size)
             if batch.conf > self._kernel_conf:
                 batch.found = [found[found.confidence > batch.conf] for found in batch.found]
@@ -153,6 +167,27 @@ class GpuBackend:
                 return batch.found
             with self._ready_for(batch.size):
                 return self._finish(batch)
+
+    def _forecast(self, batch: _Batch) -> Forecast | None:
+        """Batches are timed only once somebody has asked, so the first few have no forecast."""
+        with self._busy:
+            if batch.found is not None:
+                return None
+            if self._stopwatch is None:
+                with self._ready_for(batch.size):
+                    self._stopwatch = Stopwatch(self._gpu)
+            seconds = self._stopwatch.by_size[batch.size].typical
+            if batch.timed_from is None or not seconds:
+                return None
+            is_done = partial(self._is_done, batch, self._stopwatch)
+            return Forecast(seconds, batch.timed_from + seconds, self._copying.typical, is_done)
+
+    def _is_done(self, batch: _Batch, stopwatch: Stopwatch) -> bool:
+        with self._busy:
+            if batch.found is not None:
+                return True
+            with self._ready_for(batch.size):
+                return stopwatch.has_stopped()
 
     def _drain(self) -> None:
         """Leaves the GPU idle and clean, wherever an earlier call was interrupted."""
