@@ -36,6 +36,10 @@ class CpuReport(msgspec.Struct):
     float_milliseconds: float
     drop: float
 
+    @property
+    def loses_accuracy(self) -> bool:
+        return self.drop > _TOLERANCE
+
     def summary(self) -> Iterator[str]:
         gain = self.float_milliseconds / self.milliseconds
         conclusion = (
@@ -47,7 +51,7 @@ class CpuReport(msgspec.Struct):
             f"On this CPU a frame takes {self.milliseconds:.1f} ms in {self.precision}, and "
             f"{self.float_milliseconds:.1f} ms in {self.float_precision}. {conclusion}"
         )
-        if self.drop > _TOLERANCE:
+        if self.loses_accuracy:
             yield (
                 f"This CPU's fast kernels lose an estimated {self.drop:.1f}% more of the AP than "
                 "was estimated above. Run with --backend reference here, and please report it."

@@ -6,7 +6,8 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from yolo_edge.export.page import ImagePair, is_our_page, pairs_in, render_page
+from yolo_edge.export.page import is_our_page, pairs_in, render_page
+from yolo_edge.export.pairs import ImagePair
 from yolo_edge.export.report import ExportReport
 from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel
 from yolo_edge.support.errors import YoloEdgeError
@@ -58,7 +59,7 @@ def save(folder: Path, model: OnnxModel, report: ExportReport, pairs: list[Image
     contents = {
         MODEL_FILE: model.to_bytes(),
         JSON_FILE: msgspec.json.format(msgspec.json.encode(report)),
-        PAGE_FILE: render_page(report, pairs).encode(),
+        PAGE_FILE: render_page(report, pairs, model.calibrated_on).encode(),
     }
     # All are written before any takes its place.
     with ExitStack() as stack:

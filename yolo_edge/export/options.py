@@ -30,8 +30,8 @@ class ExportOptions(ModelOptions):
     data: Path | None = option(kinds.path("PATH"), "A labelled set on which to measure INT8's AP.")
     max_drop: float | None = option(
         kinds.number("PERCENT", 0, 100),
-        "The share of the AP that INT8 may lose.",
-        otherwise="0.3, or 1 with --data",
+        "The most of the AP that INT8 may lose: the upper end of its loss range.",
+        otherwise="2",
     )
     ranges: str | None = option(
         kinds.choice(RANGE_METHODS),

@@ -1,6 +1,7 @@
 """The steps of an export, in order."""
 
 import logging
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,11 +26,13 @@ from yolo_edge.export.classes import keep_classes
 from yolo_edge.export.cpu_check import check_on_cpu
 from yolo_edge.export.engine_report import EngineReport
 from yolo_edge.export.folder import PAGE_FILE, earlier_report, require_replaceable, save
+from yolo_edge.export.int8_report import Int8Report
 from yolo_edge.export.options import ExportOptions
-from yolo_edge.export.page import ImagePair, most_different
-from yolo_edge.export.report import BUILT_LATER, ExportReport, Int8Report
+from yolo_edge.export.pairs import ImagePair, most_different
+from yolo_edge.export.report import BUILT_LATER, ExportReport
 from yolo_edge.export.result import ExportResult
 from yolo_edge.export.sizes import expected_frame_size, suggest_size
+from yolo_edge.export.verdict import Verdict
 from yolo_edge.loading.checkpoint import BEST_FILE
 from yolo_edge.loading.foreign.cutting import box_arithmetic_nodes
 from yolo_edge.loading.models import LoadedModel, find_model, load_model
@@ -38,6 +41,7 @@ from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel
 from yolo_edge.model.resizing import for_engine
 from yolo_edge.support.errors import NoDlaError, YoloEdgeError
 from yolo_edge.support.files import new_run_folder, printable
+from yolo_edge.support.secrets import redact
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +63,7 @@ def export_model(model: Path | None, options: ExportOptions) -> ExportResult:
     report, pairs = _first_report(loaded, wanted)
     if _changes_nothing(loaded, wanted) and not options.output:
         report.engine = _checked_engine(wanted, loaded.path.parent, pictures)
+        _announce(report.conclude())
         log.info("%s", "\n".join(report.engine.summary()) if report.engine else BUILT_LATER)
         return ExportResult(loaded.path.parent, loaded.path, report)
 
@@ -70,8 +75,8 @@ def export_model(model: Path | None, options: ExportOptions) -> ExportResult:
         if wanted.build.precision == "int8":
             quantised = quantise(wanted, pictures, _int8_options(options, dataset))
             wanted = replace(quantised.model, calibrated_on=calibrated_looks(pictures))
-            pictures = quantised.holdout.pictures
-            report.int8, pairs = Int8Report.of(quantised), most_different(quantised)
+            report.int8 = Int8Report.of(quantised, pictures, _held_out_source(options))
+            pictures, pairs = quantised.holdout.pictures, most_different(quantised)
     report.build = wanted.build
     if wanted.build.dla_core is not None:
         report.dla_fallback = fallback_nodes(wanted)
@@ -86,12 +91,29 @@ def export_model(model: Path | None, options: ExportOptions) -> ExportResult:
     except (YoloEdgeError, KeyboardInterrupt) as error:
         # Calibration takes minutes on a board, so its result is kept where it displaces nothing.
         if not (isinstance(error, WrongEngineError) or (folder / MODEL_FILE).exists()):
+            report.conclude()
             save(folder, wanted, report, pairs)
             log.info("The model is saved. To build its engine, run: yolo-edge export %s", folder)
         raise
+    verdict = report.conclude()
     save(folder, wanted, report, pairs)
-    log.info("%s\nWrote %s and %s.", "\n".join(report.summary()), folder / MODEL_FILE, PAGE_FILE)
+    _announce(verdict)
+    log.info("%s\nWrote %s and %s.", "\n".join(report.details()), folder / MODEL_FILE, PAGE_FILE)
     return ExportResult(folder, folder / MODEL_FILE, report)
+
+
+def _announce(verdict: Verdict) -> None:
+    level = logging.WARNING if verdict.level in ("caution", "alarm") else logging.INFO
+    log.log(level, "%s", "\n".join(verdict.lines()))
+
+
+def _held_out_source(options: ExportOptions) -> str:
+    """Where INT8's check has its images from. Reports are passed on, so it shows no whole path."""
+    if not (source := str(options.data or options.calib or "")):
+        return "the training set"
+    if os.path.exists(path := os.path.expanduser(source)):  # noqa: PTH110, PTH111
+        return printable(Path(path).resolve().name)
+    return printable(redact(source))
 
 
 def _changes_nothing(loaded: LoadedModel, wanted: OnnxModel) -> bool:
