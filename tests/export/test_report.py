@@ -22,6 +22,7 @@ from yolo_edge.export.cpu_check import CpuReport
 from yolo_edge.export.engine_report import EngineReport
 from yolo_edge.export.page import pairs_in, render_page
 from yolo_edge.export.pairs import pair_of
+from yolo_edge.export.verdict import judge_float
 from yolo_edge.loading.checkpoint import Checkpoint
 from yolo_edge.model.onnx_model import OnnxModel
 
@@ -94,6 +95,15 @@ def test_fp16_says_that_accuracy_was_not_measured_and_what_to_run(exported, tmp_
     for text in (caplog.text, (tmp_path / "report.html").read_text()):
         assert "accuracy was not measured" in text and "yolo-edge eval EXPORT --data" in text
     assert OnnxModel.load(result.model).calibrated_on is None
+
+
+@pytest.mark.parametrize(
+    ("engine_drop", "said"),
+    [(None, "0.4% of it on the given images in a simulation"), (0.1, "0.1% of it")],
+)
+def test_an_estimate_for_fp16_is_given_as_one(engine_drop, said):
+    sentence = judge_float("fp16", engine_drop, 0.4).sentence
+    assert said in sentence and ("nor checked on a GPU" in sentence) == (engine_drop is None)
 
 
 def test_the_ranges_and_the_marks_outlast_another_size_and_batch(exported, tmp_path):

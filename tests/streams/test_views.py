@@ -16,6 +16,7 @@ from yolo_edge.detections.boxes import iou
 from yolo_edge.images.frames import Frame
 from yolo_edge.sources import read_frames
 from yolo_edge.streams.config import RunConfig, read_config
+from yolo_edge.streams.runner import Runner
 from yolo_edge.streams.still import StillScene
 
 LEFT_HALF = "0,0,0.5,0,0.5,1,0,1"
@@ -191,3 +192,14 @@ def test_what_one_source_ignores_suppresses_nothing_of_another(model, clip):
 def test_mistakes_are_named(clip, options, cause):
     with pytest.raises(YoloEdgeError, match=cause), Streams([clip], **options) as streams:
         streams.check(Street())
+
+
+def test_one_sources_max_det_is_not_the_others(clip, tmp_path):
+    class Crowd(Street):
+        def start(self, frames, conf=0.25):
+            return lambda: [FOUND[np.zeros(400, np.intp)] for _ in frames]
+
+    config = RunConfig(sources=[Source(clip, "many", max_det=350), Source(clip, "usual")], frames=1)
+    with Runner(config.changed(jsonl=tmp_path / "found.jsonl")).streams as streams:
+        found = {result.source: len(result.detections) for result in streams.detect(Crowd())}
+    assert found == {"many": 350, "usual": 300}

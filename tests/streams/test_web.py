@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.rigs.looks import as_footage, dark, street
 from tests.rigs.streams import free_port, wait_until
 from tests.streams.doubles import FixedDetector
+from yolo_edge.calibration.variety import calibrated_looks
 from yolo_edge.sources import Source
 from yolo_edge.streams import watchdog
 from yolo_edge.streams.config import RunConfig
@@ -218,3 +220,13 @@ def test_the_page_shows_moving_pictures_and_names_as_text(serve, browser, tmp_pa
     wait_until(
         lambda: browser.execute_script(play + "return v.currentTime > 0 && v.videoWidth == 320")
     )
+
+
+def test_a_camera_outside_int8s_calibration_shows_in_health_and_page(serve, browser, monkeypatch):
+    monkeypatch.setattr("yolo_edge.streams.drift._HOLD", 0)
+    detector = FixedDetector()
+    detector.calibrated_on = calibrated_looks(as_footage([dark(street())]))
+    site = serve(detector)
+    assert json.loads(get(site + "healthz")[1])["drifted"] == [NAME]
+    browser.get(site)
+    wait_until(lambda: "The picture is brighter" in browser.page_source)

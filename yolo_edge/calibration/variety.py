@@ -1,6 +1,7 @@
 """What the calibration images cover: how many scenes, and which light, colour and noise."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import cv2
 import numpy as np
@@ -25,7 +26,7 @@ def count_scenes(pictures: Sequence[Picture]) -> int:
     So a few odd pictures among one camera's add next to nothing.
     """
     images = [picture.content for picture in pictures]
-    greys = [cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) for image in images]
+    greys = [cast(Pixels, cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)) for image in images]
     same_layout = _cosines([_layout(grey) for grey in greys]) > _SAME_LAYOUT
     same_colours = _cosines([_histogram(image, _COLOUR_BINS) for image in images]) > _SAME_COLOURS
     same_greys = _cosines([_histogram(grey, _GREY_BINS) for grey in greys]) > _SAME_GREYS

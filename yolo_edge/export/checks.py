@@ -36,8 +36,11 @@ from yolo_edge.runtime.backends import tensorrt
 from yolo_edge.runtime.choice import choose_backend
 from yolo_edge.runtime.cpu.backend import CpuBackend
 from yolo_edge.runtime.gpu import engine_layers, open_tensorrt, time_engines
-from yolo_edge.runtime.gpu.verification import WrongEngineError as WrongEngineError
-from yolo_edge.runtime.gpu.verification import batches_to_check, reject, verify_once
+from yolo_edge.runtime.gpu.verification import (
+    batches_to_check,
+    reject,
+    verify_once,
+)
 from yolo_edge.support.errors import YoloEdgeError
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from yolo_edge.model import graph
 from yolo_edge.model.description import Description
 from yolo_edge.model.onnx_model import OnnxModel
+from yolo_edge.model.queries import with_classes
 from yolo_edge.support.errors import YoloEdgeError
 
 
@@ -26,6 +27,9 @@ def keep_classes(model: OnnxModel, wanted: tuple[str | int, ...]) -> OnnxModel:
     names = tuple(name for name in description.names if name in chosen)
     if names == description.names:
         return model
+    if description.has_queries:
+        ids = [index for index, name in enumerate(description.names) if name in chosen]
+        return with_classes(model, ids, names)
     proto = onnx.ModelProto()
     proto.CopyFrom(model.proto)
     ends = [graph.head_makers(proto.graph, head.output) for head in description.heads]

@@ -116,11 +116,11 @@ def _compared(in_float: Detections, in_int8: Detections) -> Iterator[Difference]
 def most_different(result: Quantised) -> list[ImagePair]:
     """The hold-out images on which the float and the INT8 model differ most."""
     holdout, in_int8 = result.holdout, result.trials[-1].accuracy.found
-    both = list(zip(holdout.reference, in_int8, strict=True))
-    found = [differences(*detections) for detections in both]
+    in_float, names = holdout.reference, holdout.description.names
+    found = [differences(*both) for both in zip(in_float, in_int8, strict=True)]
     sizes = [sum(each.size for each in image[:_MOST_NUMBERED]) for image in found]
     return [
-        pair_of(holdout.pictures[index], *both[index], holdout.description.names)
+        pair_of(holdout.pictures[index], in_float[index], in_int8[index], names)
         for index in np.argsort(sizes)[::-1][:_PAIRS]
     ]
 

@@ -12,6 +12,7 @@ import onnxsim
 from msgspec import structs
 
 from yolo_edge.calibration.calibrate import Methods
+from yolo_edge.calibration.half import guard_fp16
 from yolo_edge.calibration.holdout import Labels
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.overflow import extreme_pictures, overflowing_nodes
@@ -21,7 +22,7 @@ from yolo_edge.calibration.variety import calibrated_looks
 from yolo_edge.datasets import Dataset, load_dataset, usable_samples
 from yolo_edge.engines.dla import fallback_nodes, rewrite_for_dla
 from yolo_edge.engines.engine import can_build, ensure_engine
-from yolo_edge.export.checks import WrongEngineError, check_against_pytorch, check_engine
+from yolo_edge.export.checks import check_against_pytorch, check_engine
 from yolo_edge.export.classes import keep_classes
 from yolo_edge.export.cpu_check import check_on_cpu
 from yolo_edge.export.engine_report import EngineReport
@@ -39,6 +40,7 @@ from yolo_edge.loading.models import LoadedModel, find_model, load_model
 from yolo_edge.model.description import BuildOptions
 from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel
 from yolo_edge.model.resizing import for_engine
+from yolo_edge.runtime.gpu.verification import WrongEngineError
 from yolo_edge.support.errors import NoDlaError, YoloEdgeError
 from yolo_edge.support.files import new_run_folder, printable
 from yolo_edge.support.secrets import redact
@@ -136,6 +138,7 @@ def _first_report(loaded: LoadedModel, wanted: OnnxModel) -> tuple[ExportReport,
         report.source, report.int8 = earlier.source, earlier.int8
         report.pytorch_error = earlier.pytorch_error
         report.overflow_checked_on = earlier.overflow_checked_on
+        report.is_transformer, report.fp16_drop = earlier.is_transformer, earlier.fp16_drop
         if report.int8 and not report.int8.size:
             report.int8.size = earlier.input.width, earlier.input.height
     return report, pairs
@@ -239,7 +242,11 @@ def _checked_float_model(
         report.overflow_checked_on = "the given images" if pictures else "extreme test patterns"
         fp32_nodes += overflowing_nodes(FloatNetwork.read(model.proto), probes)
     build = structs.replace(model.build, fp32_nodes=tuple(dict.fromkeys(fp32_nodes)))
-    return replace(model, build=build)
+    model = replace(model, build=build)
+    if model.description.has_queries and build.precision != "fp32":
+        model, report.fp16_drop = guard_fp16(model, pictures)
+        report.is_transformer = True
+    return model
 
 
 def _int8_options(options: ExportOptions, dataset: Dataset | None) -> Int8Options:

@@ -7,7 +7,7 @@ import msgspec
 from yolo_edge.export.cpu_check import CpuReport
 from yolo_edge.export.engine_report import EngineReport
 from yolo_edge.export.int8_report import Int8Report
-from yolo_edge.export.verdict import Verdict, judge
+from yolo_edge.export.verdict import Verdict, judge_float, judge_int8
 from yolo_edge.model.description import BuildOptions, InputSpec
 from yolo_edge.support.errors import some
 from yolo_edge.support.values import Size
@@ -36,11 +36,18 @@ class ExportReport(msgspec.Struct):
     suggested_size: Size | None = None
     engine_size: Size | None = None
     licence: str = ""
+    is_transformer: bool = False
+    # Per cent of the AP, estimated for a transformer where the images show enough objects.
+    fp16_drop: float | None = None
     verdict: Verdict | None = None
     version: int = 1
 
     def conclude(self) -> Verdict:
-        self.verdict = judge(self.build, self.input, self.int8, self.engine, self.cpu)
+        engine_drop = self.engine.drop if self.engine else None
+        if self.build.precision == "int8":
+            self.verdict = judge_int8(self.int8, self.input, engine_drop, self.cpu)
+        else:
+            self.verdict = judge_float(self.build.precision, engine_drop, self.fp16_drop)
         return self.verdict
 
     def summary(self) -> list[str]:
@@ -76,7 +83,16 @@ class ExportReport(msgspec.Struct):
         return [*lines, BUILT_LATER]
 
     def _overflow_lines(self) -> Iterator[str]:
-        if self.build.fp32_nodes:
+        if self.is_transformer:
+            yield (
+                f"{len(self.build.fp32_nodes)} nodes stay in FP32, as FP16 would spoil a "
+                "transformer's norms, softmaxes and positions."
+            )
+            if self.fp16_drop is None:
+                yield "To measure what FP16 loses, pass --calib with images of its objects."
+            else:
+                yield f"In simulation, FP16 loses an estimated {self.fp16_drop:.2f}% of the AP."
+        elif self.build.fp32_nodes:
             yield f"In FP32, as FP16 cannot hold their values: {some(self.build.fp32_nodes)}."
         elif self.overflow_checked_on:
             yield f"No activation overflows FP16 on {self.overflow_checked_on}."

@@ -7,9 +7,8 @@ import msgspec
 
 from yolo_edge.calibration.quantise import DEFAULT_MAX_DROP
 from yolo_edge.export.cpu_check import CpuReport
-from yolo_edge.export.engine_report import EngineReport
 from yolo_edge.export.int8_report import Int8Report
-from yolo_edge.model.description import BuildOptions, InputSpec
+from yolo_edge.model.description import InputSpec
 from yolo_edge.support.errors import listed
 
 Level: TypeAlias = Literal["passed", "caution", "alarm", "unmeasured"]
@@ -36,16 +35,10 @@ class Verdict(msgspec.Struct, frozen=True):
         return [self.sentence, *self.advice]
 
 
-def judge(
-    build: BuildOptions,
-    spec: InputSpec,
-    int8: Int8Report | None,
-    engine: EngineReport | None,
-    cpu: CpuReport | None,
+def judge_int8(
+    int8: Int8Report | None, spec: InputSpec, engine_drop: float | None, cpu: CpuReport | None
 ) -> Verdict:
-    engine_drop = engine.drop if engine else None
-    if build.precision != "int8":
-        return _for_float(build.precision, engine_drop)
+    """`engine_drop` is None unless the engine was compared with the ONNX model on a GPU."""
     if int8 is None:
         sentence = "Accuracy not known: this 8-bit (INT8) model came without its report."
         return Verdict("caution", sentence, (_MEASURE, _EXPORT_AGAIN))
@@ -73,17 +66,20 @@ def judge(
     return Verdict(level, sentence, tuple(_advice(int8, most, spec, cpu)))
 
 
-def _for_float(precision: str, engine_drop: float | None) -> Verdict:
-    kind = f"{precision.removeprefix('fp')}-bit ({precision.upper()}) model"
+def judge_float(precision: str, engine_drop: float | None, simulated_drop: float | None) -> Verdict:
+    """Each drop is an estimate in per cent, or None where it was not made."""
+    model = f"this {precision.removeprefix('fp')}-bit ({precision.upper()}) model"
+    unchecked = "has not been scored against labelled images"
+    advice = [_MEASURE]
+    drop, where = engine_drop, "on this GPU"
     if engine_drop is None:
-        found = f"this {kind} has not been scored on any labelled images, nor checked on a GPU"
-    else:
-        found = (
-            f"on the given images this {kind} loses an estimated {engine_drop:.1f}% of the "
-            "original's accuracy on this GPU, but it has not been scored against labels"
-        )
-    advice = (_MEASURE, _CHECK_ENGINE) if engine_drop is None else (_MEASURE,)
-    return Verdict("unmeasured", f"Exported, but accuracy was not measured: {found}.", advice)
+        unchecked += ", nor checked on a GPU"
+        advice.append(_CHECK_ENGINE)
+        drop, where = simulated_drop if precision == "fp16" else None, "in a simulation"
+    if drop is not None:
+        model += f" loses an estimated {drop:.1f}% of it on the given images {where}, but"
+    sentence = f"Exported, but accuracy was not measured: {model} {unchecked}."
+    return Verdict("unmeasured", sentence, tuple(advice))
 
 
 def _outcome(

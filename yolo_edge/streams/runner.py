@@ -1,12 +1,11 @@
 """One run: inference on a thread, each output on another, and the calling thread supervising."""
 
 import logging
-import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from yolo_edge.streams.outputs.setup import Setup
 from yolo_edge.streams.report import Ending, Report
 from yolo_edge.streams.scheduler import BatchDetector, Streams
 from yolo_edge.streams.watchdog import Heartbeat, notify_systemd
+from yolo_edge.support.signals import stopping_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,8 @@ class Runner:
         more_sinks: Sequence[Sink] = (),
         more_destinations: Sequence[Destination] = (),
     ) -> None:
-        self.streams = Streams(config.sources)
+        # The shared detector may give more boxes, for the sake of one source.
+        self.streams = Streams(config.sources, max_det=config.max_det)
         self.signalled = False
         self._config = config
         self._heartbeat = Heartbeat()
@@ -79,19 +80,14 @@ class Runner:
             self.streams.close()  # Learning their sizes may have started cameras.
             raise
 
-    @contextmanager
-    def stopping_on_signals(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM stop the run. Python allows that only on the main thread."""
+    def stopping_on_signals(self) -> AbstractContextManager[None]:
+        """Inside it, Ctrl-C and SIGTERM stop the run."""
 
-        def on_signal(*_: object) -> None:
+        def on_signal() -> None:
             self.signalled = True
             self.stop()
 
-        with ExitStack() as stack:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    stack.callback(signal.signal, number, signal.signal(number, on_signal))
-            yield
+        return stopping_on_signals(on_signal)
 
     def stop(self) -> None:
         """Asks `run` to flush and return. It takes no lock, so a signal handler may call it."""

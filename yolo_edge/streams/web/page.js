@@ -56,7 +56,12 @@ function showSource(card, source, state) {
   ].filter(Boolean).map((figure) => figure.replaceAll(" ", "\u00a0")).join(" · ");
   const objects = running ? source.objects : [];
   one(".objects", card).textContent = objects.map(([name, count]) => `${count} ${name}`).join(", ");
-  one(".problem", card).textContent = state === "unknown" ? "" : source.problem ?? "";
+  one(".problem", card).textContent = state === "unknown" ? "" : source.problem ?? driftOf(source);
+}
+
+function driftOf({ drift }) {
+  const changes = new Intl.ListFormat("en-GB").format(drift.map(({ change }) => change));
+  return changes && `The picture is ${changes} than those that INT8 was calibrated on.`;
 }
 
 function outputLine(output) {

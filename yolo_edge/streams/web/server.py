@@ -136,8 +136,10 @@ class Server:
 
     async def _health(self, _: web.Request) -> web.Response:
         report = self._report()
+        states = {source.name: source.state for source in report.sources}
+        drifted = {"drifted": [source.name for source in report.drifted]} if report.drifted else {}
         return web.json_response(
-            {"status": report.health, "sources": {s.name: s.state for s in report.sources}},
+            {"status": report.health, "sources": states, **drifted},
             status=200 if report.health in ("ok", "degraded") else 503,
         )
 
