@@ -294,5 +294,6 @@ def test_a_page_in_a_frame_cannot_edit(service, browser, tmp_path):
     (tmp_path / "other.html").write_text(f'<iframe src="{service.site}"></iframe>')
     browser.get((tmp_path / "other.html").as_uri())
     browser.switch_to.frame(0)
-    assert "Edit lines" not in shows(browser, "gate", "running")
+    text = shows(browser, "gate", "running")
+    assert "Edit lines" not in text and "Save this frame" not in text
     browser.switch_to.default_content()

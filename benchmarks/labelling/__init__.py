@@ -1,0 +1,1 @@
+"""How much better `data label` labels than its model detects."""
