@@ -17,6 +17,7 @@ from yolo_edge.sources.options import Source, SourceOptions
 from yolo_edge.streams.collecting.options import CollectingOptions
 from yolo_edge.streams.counting.options import CountingOptions, CountOutputs
 from yolo_edge.streams.counting.places import default_store
+from yolo_edge.streams.counting.trials import options_for
 from yolo_edge.streams.outputs.clip_options import ClipOptions
 from yolo_edge.support import kinds, values
 from yolo_edge.support.errors import YoloEdgeError
@@ -132,7 +133,8 @@ class RunConfig(
         typed = self.from_keywords(changes)
         forced = typed._for_sources()
         sources = [source.changed(**forced) for source in typed.sources or self.sources]
-        return self.from_keywords(self.given() | typed.given() | {"sources": sources})
+        kept = options_for(typed.sources, self.given(), typed.given())
+        return self.from_keywords(kept | typed.given() | {"sources": sources})
 
     def detector_options(self) -> dict[str, Any]:
         """For `Detector(config.model, **options)`. Several sources share a batch."""

@@ -85,6 +85,21 @@ def test_a_run_on_files_leaves_a_service_s_store_and_topics_alone(count, keep, s
     assert not newcomer.on("counts")
 
 
+def test_a_recording_stays_out_of_the_outputs_of_a_service_s_config(count, keep, swing, tmp_path):
+    hook, config = keep(webhook()), tmp_path / "site.toml"
+    outputs = f'webhook = "{hook.url}"\ncounts = "counts.csv"\nevery = 2\nline = ["{DOOR}"]\n'
+    config.write_text(outputs + '[[source]]\nlocation = "rtsp://me:${UNSET}@127.0.0.1/live"')
+    assert count(config, sources=swing, events="tried.jsonl").ok
+    assert len(lines_of(tmp_path / "tried.jsonl")) == 4
+    assert not hook.requests and not (tmp_path / "counts.csv").exists()
+
+    count(config, sources=swing, webhook=hook.url)
+    assert len(hook.events) == 4
+    config.write_text(outputs + f'[[source]]\nlocation = "{swing}"')  # It is no service's.
+    count(config, sources=swing)
+    assert len(hook.events) == 8 and (tmp_path / "counts.csv").exists()
+
+
 def test_a_webhook_gets_its_secrets_and_no_message_does(count, keep, caplog, monkeypatch):
     monkeypatch.setattr(courier, "_PATIENCE", 0)
     monkeypatch.setenv("KEY", "sesame")
