@@ -41,6 +41,7 @@ _OUTPUT_OPTIONS = (
     "--clips",
     "--record",
     "--store",
+    "--collect",
 )
 
 
@@ -121,6 +122,9 @@ def _make(folder, word, before):
         Checkpoint(model, tuple((images / "images").iterdir())).save(path / BEST_FILE)
     elif word.startswith("runs/") or word in PUBLISHED:
         _make(folder, f"{word}/model.onnx", "")
+    elif word == "frames":
+        (path / "images").mkdir(parents=True)
+        _make(path, "images/a.jpg", "")
     elif before in ("--calib", "--source"):
         scenes.write_set(path, 20)
 

@@ -201,9 +201,10 @@ def test_a_camera_is_collected_with_no_trace_of_its_password(tmp_path, out):
     with RtspServer(tmp_path) as server, server.publish("gate", make_clip(tmp_path / "a.mp4")):
         url = server.url("gate").replace("://", "://admin:hunter2@") + "?token=sesame77"
         assert collect(None, url, out, frames=2, gap=0.2).added == 2
+        assert collect(None, url, out, frames=1, duration=0.5).added <= 1
         arguments = ["data", "collect", "--source", url, "--least-change", 0, "-o", out]
         with Process(sys.executable, "-m", "yolo_edge", *arguments) as command:
-            wait_until(lambda: len(images_in(out)) > 3)
+            wait_until(lambda: len(read_records(out)) > 3)
             assert command.end(signal.SIGINT) == 0
     frames = read_records(out)
     assert sorted(frame.image for frame in frames) == images_in(out)

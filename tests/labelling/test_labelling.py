@@ -90,7 +90,7 @@ def test_coco_counts_from_1_and_lists_the_least_sure_first(photos, out):
     assert (own["category_id"], own["bbox"], own["iscrowd"]) == (1, [*place(40)[:2], 32, 48], 0)
 
 
-def test_corrected_yolo_labels_are_never_replaced(photos, out):
+def test_corrected_yolo_labels_are_never_replaced(photos, out, caplog):
     label(BrightDetector(), photos, out, classes=["person"])
     (out / "labels" / "000.txt").write_text("0 0.5 0.5 0.2 0.2\n")
     (out / "labels" / "010.txt").write_text("")
@@ -101,6 +101,7 @@ def test_corrected_yolo_labels_are_never_replaced(photos, out):
     assert (done.written, len(done.corrected), done.names) == (3, 4, ("person", "car"))
     assert (out / "labels" / "000.txt").read_text() == "0 0.5 0.5 0.2 0.2\n"
     assert not (out / "labels" / "020.txt").exists()
+    assert "have no labels for car" in caplog.text
     difficult = {name[:3]: sample.difficult.tolist() for name, sample in samples_of(out).items()}
     relabelled = dict.fromkeys(("040", "050", "070"), [True])  # noqa: RUF024
     assert difficult == {"000": [False], "010": [], "020": [], **relabelled}
@@ -205,6 +206,20 @@ def test_a_tool_that_renumbers_the_classes_is_noticed(photos, out):
     for attempt in (lambda: load_dataset(out), lambda: label(BrightDetector(), photos, out)):
         with pytest.raises(YoloEdgeError, match="different classes"):
             attempt()
+
+
+def test_the_mark_follows_a_set_through_label_studio(photos, out, tmp_path):
+    label(BrightDetector(), photos, out)
+    export = tmp_path / "export"
+    for folder in ("images", "labels"):
+        (export / folder).mkdir(parents=True)
+        for file in (out / folder).iterdir():
+            shutil.copy(file, export / folder / f"0a1b2c3d-{file.name}")
+    (export / "classes.txt").write_text("car\nperson\n")
+    for file in list((export / "labels").iterdir())[1:]:  # The one that is left is now a car.
+        file.write_text(f"1{file.read_text()[1:]}")
+    shutil.copy(out / "model-labels.json", export)
+    assert len(load_dataset(export).model_labelled) == 5
 
 
 def test_the_mirror_finds_what_the_model_sees_on_one_side_only(photos):

@@ -60,6 +60,12 @@ def test_collecting_changes_no_result_and_keeps_to_its_cap(tmp_path):
         run_walk(walk, collect_gap=1)
 
 
+def test_a_collection_with_no_room_warns_once_and_stops_no_run(tmp_path, caplog):
+    options = {"collect": tmp_path / "frames", "collect_gap": 1, "collect_max_disk": "1KB"}
+    assert run_walk(make_walk(tmp_path / "walk.mp4"), **options)
+    assert caplog.text.count("too small for one frame") == 1
+
+
 def test_the_button_saves_the_frame_as_a_mistake(service, browser, tmp_path):
     service.start(token="sesame", collect=tmp_path / "frames")
     browser.get(service.site)

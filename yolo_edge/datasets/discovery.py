@@ -1,6 +1,7 @@
 """From one path to a data set, whatever its format."""
 
 import codecs
+import logging
 import os
 from collections.abc import Callable
 from itertools import groupby
@@ -21,6 +22,8 @@ from yolo_edge.images.files import IMAGE_SUFFIXES
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.files import walk
 
+log = logging.getLogger(__name__)
+
 _YAML = (".yaml", ".yml")
 # Keys of Label Studio's JSON, in its full and its short form.
 _LABEL_STUDIO_KEYS = (b'"from_name"', b'"rectanglelabels"', b'"polygonlabels"', b'"file_upload"')
@@ -34,6 +37,8 @@ def load_dataset(path: str | os.PathLike[str]) -> Dataset:
     """Reads a set for use: repairs are logged, and a label with no clear meaning is an error."""
     dataset = read_dataset(path)
     report(dataset.problems, Path(path))
+    if dataset.model_labelled:
+        log.info("%s has %d model-labelled images.", path, len(dataset.model_labelled))
     return dataset
 
 

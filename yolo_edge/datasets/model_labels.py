@@ -3,6 +3,7 @@
 An image counts as model-labelled for as long as its boxes are the recorded ones.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -24,6 +25,7 @@ from yolo_edge.support.limits import MAX_JSON_BYTES
 RECORD = "model-labels.json"
 # A labelling tool may round a box that nobody touched by this many pixels.
 _ROUNDING = 0.51
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 
 
 class ScoredBox(NamedTuple):
@@ -79,17 +81,23 @@ class ModelLabels(msgspec.Struct, kw_only=True):
         write_atomically(folder / RECORD, msgspec.json.encode(self))
 
 
+def name_before_upload(name: str) -> str:
+    """A file's name without the hash that Label Studio puts before it."""
+    return _UPLOAD_PREFIX.sub("", name)
+
+
 def with_model_labels(dataset: Dataset) -> Dataset:
     """Marks the images whose labels are a model's, and adds their unsure boxes as difficult.
 
     An image that has joined such a set and has no labels yet is left out, not taken for empty.
     """
     root = dataset.path if dataset.path.is_dir() else dataset.path.parent
+    top = root.parent if root.name == "annotations" else root
     record_in = cache(ModelLabels.of)
 
     @cache
     def record_for(images: Path) -> ModelLabels | None:
-        return record_in(images.parent) or record_in(root)
+        return record_in(images.parent) or record_in(top)
 
     if not any(record_for(s.image.parent) for part in dataset.splits.values() for s in part):
         return dataset
@@ -102,7 +110,9 @@ def with_model_labels(dataset: Dataset) -> Dataset:
         image = sample.image
         if (record := record_for(image.parent)) is None:
             return sample
-        versions = (record.unfinished.get(image.name), record.labelled.get(image.name))
+        is_known = image.name in record.labelled or image.name in record.unfinished
+        name = image.name if is_known else name_before_upload(image.name)
+        versions = (record.unfinished.get(name), record.labelled.get(name))
         for labels in filter(None, versions):
             if _has_boxes(sample, labels.boxes, dataset.names):
                 models[image] = labels.model
@@ -132,7 +142,7 @@ def agreed_names(in_yaml: Sequence[str], in_text: Sequence[str], folder: Path) -
             f"data.yaml and classes.txt in {folder} list different classes. Make both list those "
             "that the labels go by. After an export from a labelling tool, classes.txt is right."
         )
-    return list(max(in_yaml, in_text, key=len))
+    return [*in_yaml, *in_text[len(in_yaml) :]]
 
 
 def _has_boxes(sample: Sample, boxes: Sequence[ScoredBox], names: Sequence[str]) -> bool:

@@ -18,7 +18,7 @@ from yolo_edge.labelling.options import COLLECT_RUN_OPTIONS, CollectOptions
 from yolo_edge.loading.options import DetectorOptions, ModelOptions
 from yolo_edge.model.description import Description
 from yolo_edge.runtime.backend import Pending
-from yolo_edge.sources.options import AnySource
+from yolo_edge.sources.options import AnySource, SourceOptions
 from yolo_edge.streams.collecting.collection import Collection, Rules
 from yolo_edge.streams.collecting.options import LOOKS_A_SECOND
 from yolo_edge.streams.collecting.picking import Picker
@@ -101,13 +101,14 @@ def _run_config(
     """The sources and the model, as `run` would take them. An open Detector is left out."""
     run = read_config(kinds.EXISTING_FILE.check("config", config)) if config else RunConfig()
     is_open = isinstance(model, Detector)
+    # Its outputs are left out, and so is its `frames`, which ends a run.
+    kept = {*SourceOptions.declared(), *DetectorOptions.declared(), "camera_size", "model"}
+    kept -= {"frames", "model"} if is_open else {"frames"}
+    settings = {name: value for name, value in run.given().items() if name in kept}
+    run = RunConfig(sources=tuple(each.changed(frames=None) for each in run.sources), **settings)
     run = run.changed(sources=sources, model=None if is_open else model, **options)
     if not run.sources:
         raise YoloEdgeError("Name a source, such as --camera 0 or --source video.mp4.")
-    # A config file's `frames` ends a run, which is not what it means here.
-    endless = [source.changed(frames=None) for source in run.sources]
-    changes = {"sources": endless, "frames": None, "model": None if is_open else run.model}
-    run = RunConfig.from_keywords(run.given() | changes)
     typed = [name for name, value in options.items() if value is not None]
     if is_open and (fixed := [name for name in typed if name in ModelOptions.declared()]):
         raise YoloEdgeError(f"Give {', '.join(fixed)} to the Detector itself.")

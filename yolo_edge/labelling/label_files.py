@@ -42,7 +42,7 @@ class LabelFiles(ABC):
 
     def add_classes(self, names: Iterable[str]) -> None:
         """At the end, so that the numbers in the labels keep their meaning."""
-        self.names = [*self.names, *(name for name in names if name not in self.names)]
+        self.names = [*self.names, *(n for n in dict.fromkeys(names) if n not in self.names)]
 
 
 def digest_of(content: bytes) -> str:

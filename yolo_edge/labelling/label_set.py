@@ -66,6 +66,11 @@ class LabelSet:
     def classes(self) -> list[str]:
         return self._files.names
 
+    @property
+    def labelled(self) -> set[str]:
+        """The images that a model has labelled at some time."""
+        return set(self._record.labelled)
+
     def entry_for(self, file: Path, root: Path) -> Entry:
         """An image that already lies in the set stays. Others get a name from their path."""
         header = read_header(file)

@@ -91,6 +91,7 @@ def label(model: AnyPath | Detector, images: AnyPath, output: AnyPath, **options
             for entry in entries
             if entry.name not in corrected and not target.is_current(entry, teacher.recipe)
         ]
+        _warn_of_other_classes(teacher, target, {entry.name for entry in wanted})
         job = _Job(teacher, target, files, unreadable)
         job.run(wanted)
         if len(unreadable) == len(files):
@@ -214,6 +215,15 @@ def _entries(target: LabelSet, root: Path, files: list[Path], unread: list[Path]
         if first.name != entry.name:
             raise YoloEdgeError(f"{first.file} and {file} would share their labels. Rename one.")
     return list(entries.values())
+
+
+def _warn_of_other_classes(teacher: _Teacher, target: LabelSet, relabelled: set[str]) -> None:
+    """An object with no label is taught as background, so all images should have all classes."""
+    own, known = teacher.classes.values(), target.classes
+    if relabelled and (lacking := [name for name in known if name not in own]):
+        log.warning("The set also has %s, which this run does not label.", some(lacking))
+    if (new := [name for name in own if name not in known]) and target.labelled - relabelled:
+        log.warning("The images that this run leaves alone have no labels for %s.", some(new))
 
 
 def _skip(error: ImageError, unreadable: list[Path]) -> None:

@@ -23,7 +23,10 @@ _path_argument = click.argument("path", type=EXISTING_PATH)
 
 @click.group("data")
 def command() -> None:
-    """Collect and label images, or look at a VOC, COCO, YOLO, CVAT or LabelMe data set."""
+    """Collect and label images, or look at a data set.
+
+    A data set may be in the format of VOC, COCO, YOLO, CVAT or LabelMe.
+    """
 
 
 command.add_command(collect)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from yolo_edge.datasets.model_labels import name_before_upload
 from yolo_edge.images.files import is_image
 from yolo_edge.streams.collecting.records import RECORDS
 from yolo_edge.support.files import read_bytes, walk
@@ -12,8 +13,6 @@ from yolo_edge.support.limits import MAX_JSON_BYTES
 _LISTS = (".json", ".jsonl", ".xml", ".csv", ".txt")
 _IMAGE_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.jpg")
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
-# Label Studio puts this before the name of a file that was uploaded to it.
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 
 
 def labelled_images(folder: Path, images: set[str]) -> set[str]:
@@ -26,7 +25,7 @@ def labelled_images(folder: Path, images: set[str]) -> set[str]:
         found.add(namesake)
         if namesake not in images and file.suffix.lower() in _LISTS and file.is_file():
             found.update(_mentioned(file))
-    return images & {*found, *(_UPLOAD_PREFIX.sub("", name) for name in found)}
+    return images & {*found, *map(name_before_upload, found)}
 
 
 def _mentioned(file: Path) -> list[str]:

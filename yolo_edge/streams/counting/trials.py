@@ -10,10 +10,12 @@ from yolo_edge.support.errors import YoloEdgeError
 log = logging.getLogger(__name__)
 
 # Whoever reads these takes them for what the cameras have seen.
-_SERVICE_OUTPUTS = ("webhook", "mqtt", "events", "counts", "clips", "record")
+_SERVICE_OUTPUTS = ("webhook", "mqtt", "events", "counts", "clips", "record", "collect")
 # Options that are refused without one of their outputs.
 _NEEDS = {
     "every": ("counts",),
+    "collect_gap": ("collect",),
+    "collect_max_disk": ("collect",),
     "segment": ("save", "record"),
     "max_disk": ("save", "jsonl", "clips", "record"),
 }

@@ -1,11 +1,16 @@
 """--collect: keeps frames that are worth labelling, on the side of a run."""
 
-from contextlib import ExitStack
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from yolo_edge.streams.collecting.picking import Picker
-from yolo_edge.streams.outputs.outlet import Sink
+from yolo_edge.streams.outputs.outlet import Sink, problem_of
 from yolo_edge.streams.outputs.setup import Setup
 from yolo_edge.streams.result import Result
+from yolo_edge.support.errors import YoloEdgeError
+
+log = logging.getLogger(__name__)
 
 
 def sinks(setup: Setup) -> list[Sink]:
@@ -24,17 +29,29 @@ class Collector(Sink):
         setup.claims.claim_series(self._collection.folder / "images", repeatable=False)
         gap = setup.config.collect_gap
         self._pickers = {feed.name: Picker(self._collection, gap) for feed in setup.feeds}
+        self._problem = ""
 
     def begin(self) -> None:
         self._collection.open()
 
     def write(self, result: Result) -> None:
-        self._pickers[result.source].see(result)
+        with self._warning_once():
+            self._pickers[result.source].see(result)
 
     def close(self) -> None:
-        with ExitStack() as finishing:  # One that fails does not hold up the others.
-            for picker in self._pickers.values():
-                finishing.callback(picker.finish)
+        for picker in self._pickers.values():
+            with self._warning_once():
+                picker.finish()
 
     def end(self) -> None:
         self._collection.close()
+
+    @contextmanager
+    def _warning_once(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, YoloEdgeError) as error:
+            # Most results save nothing, so the outlet would take each as a sign of recovery.
+            if self._problem != (problem := problem_of(error)):
+                log.warning("%s is losing frames. %s", self.name, problem)
+            self._problem = problem
