@@ -4,7 +4,7 @@ Every tensor's shape follows from the number of boxes, which the host knows. So 
 for selection, and nothing here waits on the GPU.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from yolo_edge.train.coding import AnchorGrid, iou, size_iou, sizes
 
 POSITIVE_IOU = 0.7
 CLASSIC_IGNORE_IOU = 0.5
+UNSURE_IOU = 0.5
 MOST_POSITIVES = 9
 IOU_POWER = 6.0
 SCORE_POWER = 0.5
@@ -114,6 +115,16 @@ def assign_aligned(grid: AnchorGrid, targets: Targets, logits: Tensor) -> Assign
     merit, overlap = merit * positive, overlap * positive
     share = merit / merit.amax(1, keepdim=True).clamp(min=1e-30)
     return Assignment(targets, anchor, share * overlap.amax(1, keepdim=True), ignored)
+
+
+def sparing_unsure(assignment: Assignment, predicted: Tensor, targets: Targets) -> Assignment:
+    """Ignores the anchors whose `predicted` box is one of the targets' regions, and no others.
+
+    This suits regions that are single objects. One may lie over another object, whose surplus
+    boxes must still be unlearnt.
+    """
+    close = iou(predicted[targets.region_image], targets.regions[:, None]) > UNSURE_IOU
+    return replace(assignment, ignored=_any(close, targets.region_image, len(predicted)))
 
 
 def label_rows(grid: AnchorGrid, assignment: Assignment, classes: int) -> Tensor:

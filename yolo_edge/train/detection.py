@@ -120,17 +120,12 @@ class DetectionTask:
         self, network: nn.Module, draws: Sequence[tuple[int, Generator]], progress: float
     ) -> dict[str, Tensor]:
         hardware = self._hardware
-        mosaic = not self._recipe.published and progress < MOSAIC_UNTIL
-        examples = list(
-            hardware.loaders.map(lambda draw: self._augmenter.example(*draw, mosaic=mosaic), draws)
-        )
+        examples = list(hardware.loaders.map(lambda draw: self._example(*draw, progress), draws))
         images = self._as_input(examples)
         targets = Targets(*map(hardware.upload, targets_of(examples)))
         with hardware.autocast():
             outputs = network(images)
-        logits = self._grid.flatten(outputs)
-        chosen = self._recipe.assign(self._grid, targets, logits.detach())
-        return self._recipe.losses(self._grid, chosen, logits)
+        return self._loss_terms(self._grid.flatten(outputs), targets)
 
     def validate(self, network: Trainable, progress: float, folder: Path) -> Validation:
         """Through the runtime's own code before and after the network, as `eval` would score."""
@@ -161,6 +156,14 @@ class DetectionTask:
             log.warning("This model finds too little to be of use.\n- %s", "\n- ".join(advice))
         elif conf := best.description.conf:  # A version 1 checkpoint has none.
             log.info("Its best threshold, %.2f, is its default --conf.", conf)
+
+    def _example(self, index: int, random: Generator, progress: float) -> Example:
+        mosaic = not self._recipe.published and progress < MOSAIC_UNTIL
+        return self._augmenter.example(index, random, mosaic=mosaic)
+
+    def _loss_terms(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
+        chosen = self._recipe.assign(self._grid, targets, logits.detach())
+        return self._recipe.losses(self._grid, chosen, logits)
 
     def _placed(self, model: Model) -> Trainable:
         hardware, frozen = self._hardware, self._settings.freeze or 0

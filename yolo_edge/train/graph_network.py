@@ -105,7 +105,7 @@ class GraphNetwork(TorchGraph, Trainable):
             block.add_norm(means.mean(0), variances.mean(0) + means.var(0, correction=0))
 
     def normalised_kernels(self) -> list[Tensor]:
-        return [block.kernel for block in map(self._block, self._keys) if block.norm]
+        return [self._block(name).kernel for name in self._folded]
 
     @torch.no_grad()
     def model(self) -> OnnxModel:

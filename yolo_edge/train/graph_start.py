@@ -24,7 +24,7 @@ def adapted(source: OnnxModel, names: tuple[str, ...], origin: object) -> OnnxMo
     A new class starts as the mean of the source's classes. The result needs NMS even if the source
     did not, since training makes several cells answer for one object.
     """
-    _require_trainable(source, origin)
+    require_trainable(source, origin)
     old = source.description
     new = structs.replace(
         old,
@@ -101,7 +101,12 @@ def _with_classes(values: Floats, anchors: int, classes: int, known: Indices) ->
     return np.concatenate((others, choices[:, known]), 1).reshape(-1, *values.shape[1:])
 
 
-def _require_trainable(source: OnnxModel, origin: object) -> None:
+def require_trainable(source: OnnxModel, origin: object) -> None:
+    if source.description.has_queries:
+        raise YoloEdgeError(
+            f"{origin} is a DETR, and yolo-edge trains only YOLOs. Fine-tune it with its own "
+            "project, or have it teach a YOLO with `yolo-edge distill`."
+        )
     if source.build.precision == "int8" or source.why_cpu_only():
         raise YoloEdgeError(
             f"{origin} is quantised, so it cannot be trained. Start from the float model."

@@ -55,9 +55,7 @@ def train(settings: Settings, output: Path | None, started: float) -> TrainResul
     if output and (taken := [file for name in _RESULTS for file in output.glob(name)]):
         raise YoloEdgeError(f"Training would overwrite {taken[0]}. Use another -o.")
     with open_hardware() as hardware:
-        batch = settings.batch or _BATCHES[settings.command][hardware.device.type]
-        settings = _with_default_start(settings, hardware)
-        state = RunState(structs.replace(settings, batch=batch, freeze=_freeze(settings, hardware)))
+        state = RunState(for_hardware(_with_default_start(settings, hardware), hardware))
         return _run(state, None, output, hardware, started)
 
 
@@ -85,6 +83,12 @@ def resume(
         elif hardware.leads:
             log.info("Resuming %s after epoch %d.", folder, len(state.history))
         return _run(state, last, folder, hardware, started)
+
+
+def for_hardware(settings: Settings, hardware: Hardware) -> Settings:
+    """With the batch and the frozen layers that suit the device, where the user left them open."""
+    batch = settings.batch or _BATCHES[settings.command][hardware.device.type]
+    return structs.replace(settings, batch=batch, freeze=_freeze(settings, hardware))
 
 
 def _with_default_start(settings: Settings, hardware: Hardware) -> Settings:
@@ -146,7 +150,7 @@ def _run(
         folder = hardware.from_leader(output)
         assert folder is not None
         if hardware.leads:
-            stack.enter_context(_claimed(folder, fresh=last is None))
+            stack.enter_context(claimed(folder, fresh=last is None))
             spec = start.model.description.input
             log.info(
                 "Training at %dx%d on %s, with %d images and %d more to validate. Results: %s",
@@ -222,7 +226,7 @@ def _require_same_classes(start: Checkpoint, names: tuple[str, ...], settings: S
 
 
 @contextmanager
-def _claimed(folder: Path, *, fresh: bool) -> Iterator[None]:
+def claimed(folder: Path, *, fresh: bool) -> Iterator[None]:
     """The system drops the lock with the process, so kill -9 leaves none behind."""
     folder.mkdir(parents=True, exist_ok=True)
     taken = YoloEdgeError(f"Another run is using {folder}.")

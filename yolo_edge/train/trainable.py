@@ -14,7 +14,7 @@ class Trainable(nn.Module, ABC):
 
     @abstractmethod
     def normalised_kernels(self) -> list[Tensor]:
-        """The kernels that batch norm follows, so that their filters' lengths do not matter."""
+        """The kernels that batch norm follows, or that it has been folded into."""
 
     @abstractmethod
     def model(self) -> Model:
