@@ -23,6 +23,7 @@ NOT_RUN = {
     "train",
     "pretrain",
     "demo",
+    "distill",
     "doctor",
     "--dla",
     "tensorrt",
@@ -31,6 +32,8 @@ NOT_RUN = {
     "--serve",
     "--webhook",
 }
+# The steps of this page build on each other, and tests/distill/test_page.py runs them in order.
+PAGES_TO_RUN = [page for page in manual.PAGES if page.name != "distill.md"]
 # Added to a command to shorten it. The last value of an option wins.
 BRIEFLY = {"bench": ["--seconds", "0.05", "--streams", "1"]}
 
@@ -40,7 +43,7 @@ each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.
 def commands(*, whole):
     """A whole one stands in a block, and has no PLACEHOLDER or [optional part]."""
     found = {}
-    for page in manual.PAGES:
+    for page in PAGES_TO_RUN if whole else manual.PAGES:
         for line, in_block in manual.shell_lines(page):
             if arguments := manual.our_arguments(line):
                 sketch = any(re.match(r"\[|[A-Z_]+(/|$)", word) for word in arguments)
@@ -83,7 +86,7 @@ def test_a_sketch_of_a_command_has_real_options(arguments):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in manual.PAGES if any(manual.blocks(p, "python"))], ids=lambda page: page.name
+    "page", [p for p in PAGES_TO_RUN if any(manual.blocks(p, "python"))], ids=lambda page: page.name
 )
 def test_python_examples_run_in_their_order(page, tmp_path):
     code = "\n".join(manual.blocks(page, "python"))

@@ -1,0 +1,1 @@
+"""`yolo-edge distill` on three videos."""

@@ -1,0 +1,192 @@
+"""`yolo-edge distill` on the first two thirds of a video, scored on the last third.
+
+    python -m benchmarks.distill [VIDEO]... [--minutes 5] [--weights MODEL] [--keep DIR]
+
+Run it on an idle machine. The teacher is yolo11n at 640, and each video takes about a minute more
+than `--minutes`. Other options, such as `--steps` and `--size`, are passed on to the command.
+
+ADL-Rundle-6 is scored on its true labels. All videos are scored on the teacher's boxes, once on
+those over its default threshold and once on those over 0.5, with no box ignored. The starting
+weights are scored at the student's size and at their own. Other scenes are COCO's validation
+images, at the student's size. The speed-up is the median of nine rounds in turns, on the video's
+own decoded frames.
+"""
+
+import argparse
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.cpu.inputs import COCO, CROWD, MODELS, VIDEO, YOLO11N
+from benchmarks.cpu.timing import in_turns, timed
+from benchmarks.gpu.tables import Row, print_table
+from tests.rigs.environment import DATA, yolo_edge
+from tests.rigs.streams import ffmpeg
+from yolo_edge import Detections, Detector
+from yolo_edge.datasets import Sample, load_dataset
+from yolo_edge.detections import SCORING_CONF
+from yolo_edge.distill.report import REPORT_FILE, DistillReport
+from yolo_edge.evaluation import score
+from yolo_edge.images.frames import Frame
+from yolo_edge.sources import read_frames
+from yolo_edge.support.arrays import Floats
+from yolo_edge.support.stored import decode
+from yolo_edge.support.thresholds import DEFAULT_CONF
+
+# A copied stream may end with frames from a little past its cut.
+SKIPPED_FRAMES = 5
+TIMED_FRAMES = 16
+
+
+@dataclass(frozen=True)
+class Video:
+    """`truth` is a file of MOTChallenge's."""
+
+    path: Path
+    frames: int
+    label: str
+    truth: Path | None = None
+
+
+VIDEOS = {
+    "adl": Video(CROWD, 525, "person", CROWD.with_suffix(".gt.txt")),
+    "people": Video(VIDEO, 1394, "person"),
+    "vehicles": Video(DATA / "video/vehicles.mp4", 265, "car"),
+}
+
+
+def as_sample(boxes: Floats, frame: Frame) -> Sample:
+    size, unmarked = (frame.width, frame.height), np.zeros(len(boxes), bool)
+    inside = boxes.clip(0, size * 2).astype(np.float32)
+    return Sample(Path(), *size, inside, np.zeros(len(boxes), np.int32), unmarked, unmarked)
+
+
+def true_samples(truth: Path, first: int, frames: Sequence[Frame]) -> list[Sample]:
+    rows = np.loadtxt(truth, np.float32, delimiter=",")
+    boxes = np.hstack((rows[:, 2:4], rows[:, 2:4] + rows[:, 4:6]))
+    return [as_sample(boxes[rows[:, 0] == n], f) for n, f in enumerate(frames, first + 1)]
+
+
+def gap_row(name: str, reference: str, aps: Sequence[float], goal: float) -> Row:
+    teacher, own_size, start, student = aps
+    return {
+        "Video": name,
+        "Scored on": reference,
+        "Teacher": f"{teacher:.1f}",
+        "Start, own size": f"{own_size:.1f}",
+        "Start": f"{start:.1f}",
+        "Student": f"{student:.1f}",
+        "Gap closed": f"{(student - start) / (goal - start):.0%}",
+    }
+
+
+def agreement_rows(
+    name: str, detectors: Sequence[Detector], first: int, frames: Sequence[Frame]
+) -> list[Row]:
+    video, rows = VIDEOS[name], []
+    found = [detector.detect(frames, conf=SCORING_CONF) for detector in detectors]
+
+    def aps(samples: Sequence[Sample]) -> list[float]:
+        pairs = zip(found, detectors, strict=True)
+        return [100 * score(own, samples, d.names, [video.label]).ap for own, d in pairs]
+
+    def sure(boxes: Detections, conf: float) -> Floats:
+        wanted = boxes.class_id == detectors[0].names.index(video.label)
+        return boxes.xyxy[wanted & (boxes.confidence > conf)]
+
+    if video.truth:
+        on_truth = aps(true_samples(video.truth, first, frames))
+        rows.append(gap_row(name, "true labels", on_truth, goal=on_truth[0]))
+    for conf in (DEFAULT_CONF, 0.5):
+        samples = [as_sample(sure(d, conf), f) for d, f in zip(found[0], frames, strict=True)]
+        rows.append(gap_row(name, f"the teacher over {conf}", aps(samples), goal=100))
+    return rows
+
+
+def elsewhere(start: Detector, student: Detector, label: str) -> Row:
+    coco = load_dataset(COCO)
+    samples = coco.split("val")
+    images = [sample.image for sample in samples]
+    before, after = (
+        score(d.detect(images, conf=SCORING_CONF), samples, d.names, coco.names).per_class
+        for d in (start, student)
+    )
+    kinds = {"COCO person": ["person"], "COCO, its class": [label], "COCO, all": list(after)}
+    return {
+        title: " to ".join(
+            f"{100 * np.mean([own[name].ap for name in names]):.1f}" for own in (before, after)
+        )
+        if set(names) <= set(after)
+        else ""
+        for title, names in kinds.items()
+    }
+
+
+def speed_up(teacher: Detector, student: Detector, frames: Sequence[Frame]) -> str:
+    contenders = [timed(detector, frames[:TIMED_FRAMES]) for detector in (teacher, student)]  # type: ignore[arg-type]
+    slow, fast = in_turns(contenders, 9, 0.3)
+    ratios = np.divide(slow, fast)
+    times = f"{1000 * median(fast):.2f} against {1000 * median(slow):.2f} ms"
+    return f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f}), {times}"
+
+
+def measure(name: str, weights: Path, more: Sequence[str], folder: Path) -> tuple[Row, list[Row]]:
+    video = VIDEOS[name]
+    cut, earlier, output = 2 * video.frames // 3, folder / f"{name}.mp4", folder / name
+    ffmpeg("-i", video.path, "-an", "-c", "copy", "-frames:v", cut, earlier)
+    began = time.monotonic()
+    files = ["--source", earlier, "--weights", weights, "-o", output]
+    done = yolo_edge("distill", YOLO11N, *files, *more)
+    seconds = time.monotonic() - began
+    print(done.stderr, flush=True)
+    report = decode((output / REPORT_FILE).read_text(), DistillReport, output)
+
+    first = cut + SKIPPED_FRAMES
+    frames = list(islice(read_frames(video.path), first, None))
+    models = [(YOLO11N, None), (weights, None), (weights, report.size), (output, None)]
+    with ExitStack() as opened:
+        detectors = [opened.enter_context(Detector(path, size=size)) for path, size in models]
+        teacher, _, start, student = detectors
+        run: Row = {
+            "Video": name,
+            "Seconds": f"{seconds:.0f}",
+            "Steps": report.steps,
+            "Size": "{}x{}".format(*report.size),
+            "Speed-up": speed_up(teacher, student, frames),
+            "Verdict": "no good" if report.faults else "good",
+        }
+        return run | elsewhere(start, student, video.label), agreement_rows(
+            name, detectors, first, frames
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("videos", nargs="*", metavar="VIDEO", help=", ".join(VIDEOS))
+    parser.add_argument("--minutes", default="5")
+    parser.add_argument("--weights", type=Path, default=MODELS / "yolox_nano.onnx")
+    parser.add_argument("--keep", type=Path, help="A folder to leave the students in.")
+    options, more = parser.parse_known_args()
+    if unknown := set(options.videos) - set(VIDEOS):
+        parser.error(f"There is no video {unknown.pop()}. Write other options as --steps=100.")
+    more += ["--minutes", options.minutes]
+    with TemporaryDirectory() as scratch:
+        (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        results = [
+            measure(name, options.weights, more, folder) for name in options.videos or VIDEOS
+        ]
+    print_table("The runs, and AP on other scenes from start to student", [r for r, _ in results])
+    print_table("AP on the last third", [row for _, rows in results for row in rows])
+
+
+if __name__ == "__main__":
+    main()

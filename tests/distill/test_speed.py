@@ -1,0 +1,29 @@
+import math
+
+import pytest
+
+from yolo_edge.distill.speed import largest_that, sizes_for
+
+
+@pytest.mark.parametrize("frame", [(1920, 1080), (1080, 1920), (640, 480), (4000, 300), (64, 48)])
+def test_every_size_has_the_frames_shape(frame):
+    sizes = sizes_for(frame, 32, 640)
+    assert sizes
+    for size in sizes:
+        gain = min(size[0] / frame[0], size[1] / frame[1])
+        assert all(
+            0 <= round(side - gain * own) < 32 for side, own in zip(size, frame, strict=True)
+        )
+        assert 192 <= max(size) <= 640
+
+
+def test_a_small_frame_is_not_enlarged():
+    assert sizes_for((320, 240), 32, 640)[-1] == (320, 256)
+
+
+@pytest.mark.parametrize(
+    ("most_pixels", "size"), [(90_000, (384, 224)), (1, (192, 96)), (10**9, (640, 384))]
+)
+def test_the_largest_size_that_is_fast_enough_wins(most_pixels, size):
+    sizes = sizes_for((1920, 1080), 32, 640)
+    assert largest_that(lambda size: math.prod(size) <= most_pixels, sizes) == size

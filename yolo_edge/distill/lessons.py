@@ -1,0 +1,102 @@
+"""The teacher's labels as a student gets them: its classes, and a later stretch held out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from yolo_edge.datasets import Dataset, Sample
+from yolo_edge.support.errors import YoloEdgeError
+
+HELD_OUT_SHARE = 0.15
+# Frames this near the held-out ones look too much like them to be learnt from.
+GAP_SECONDS = 0.5
+_LEAST_FRAMES = 10
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A labelled frame. `moment` is in seconds, and puts a source's frames in order."""
+
+    sample: Sample
+    source: str
+    moment: float
+
+    @property
+    def has_objects(self) -> bool:
+        return not self.sample.ignored.all()
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """`dataset` has the splits train and val. `cameras` are train's samples by source and size."""
+
+    dataset: Dataset
+    cameras: list[list[Sample]]
+
+    def boxes(self, split: str) -> dict[str, int]:
+        """The number of sure boxes of each class."""
+        names, samples = self.dataset.names, self.dataset.split(split)
+        class_ids = np.concatenate([sample.class_ids[~sample.ignored] for sample in samples])
+        return dict(zip(names, np.bincount(class_ids, minlength=len(names)).tolist(), strict=True))
+
+
+def lessons_from(labelled: Dataset, shots: Sequence[Shot], names: tuple[str, ...]) -> Lessons:
+    """`shots` have the classes of `labelled`, and the result has `names`."""
+    new_ids = {old: names.index(name) for old, name in enumerate(labelled.names) if name in names}
+    shots = [replace(shot, sample=_renumbered(shot.sample, new_ids)) for shot in shots]
+    _require_objects(shots, labelled)
+    held_out: list[Sample] = []
+    cameras: dict[tuple[str, int, int], list[Sample]] = {}
+    for source in dict.fromkeys(shot.source for shot in shots):
+        earlier, later = _split_by_time([shot for shot in shots if shot.source == source])
+        held_out += later
+        for sample in earlier:
+            cameras.setdefault((source, sample.width, sample.height), []).append(sample)
+    training = [sample for samples in cameras.values() for sample in samples]
+    if any(all(sample.ignored.all() for sample in part) for part in (training, held_out)):
+        raise YoloEdgeError(
+            "The footage shows its objects too briefly to learn from one stretch of time and be "
+            "checked on another. Give it a longer video, or a camera more --minutes."
+        )
+    dataset = replace(labelled, names=names, splits={"train": training, "val": held_out})
+    return Lessons(dataset, list(cameras.values()))
+
+
+def _split_by_time(shots: Sequence[Shot]) -> tuple[list[Sample], list[Sample]]:
+    """One source's earlier and later frames.
+
+    The share is of the frames with objects, since a video may end on an empty scene.
+    """
+    ordered = sorted(shots, key=lambda shot: shot.moment)
+    counted = [shot for shot in ordered if shot.has_objects] or ordered
+    cut = counted[int((1 - HELD_OUT_SHARE) * len(counted))].moment
+    earlier = [shot.sample for shot in ordered if shot.moment < cut - GAP_SECONDS]
+    return earlier, [shot.sample for shot in ordered if shot.moment >= cut]
+
+
+def _renumbered(sample: Sample, new_ids: Mapping[int, int]) -> Sample:
+    class_ids = np.array([new_ids.get(old, -1) for old in sample.class_ids.tolist()], np.int32)
+    kept = class_ids >= 0
+    return replace(
+        sample,
+        boxes=sample.boxes[kept],
+        class_ids=class_ids[kept],
+        crowd=sample.crowd[kept],
+        difficult=sample.difficult[kept],
+    )
+
+
+def _require_objects(shots: Sequence[Shot], labelled: Dataset) -> None:
+    if len(shots) < _LEAST_FRAMES:
+        raise YoloEdgeError(
+            f"The footage has too few frames that differ from each other: {len(shots)}, where "
+            f"{_LEAST_FRAMES} are the least. Give it a longer video, or a time when more happens."
+        )
+    if (count := sum(shot.has_objects for shot in shots)) < _LEAST_FRAMES:
+        found = f"objects in only {count} of" if count else "nothing in"
+        raise YoloEdgeError(
+            f"The teacher finds {found} the {len(shots)} frames, so there is too little to learn. "
+            f"They are in {labelled.path}. Check --classes and --rotate, or choose a time when "
+            "more happens."
+        )

@@ -1,0 +1,214 @@
+"""The steps of a distillation, in order."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import structs
+
+from yolo_edge.datasets import Dataset, Sample
+from yolo_edge.datasets.dataset import spread
+from yolo_edge.detections import SCORING_CONF
+from yolo_edge.detector import Detector
+from yolo_edge.distill import folder as folders
+from yolo_edge.distill.folder import Folder, Request
+from yolo_edge.distill.footage import gather, read_shots
+from yolo_edge.distill.lessons import Lessons, Shot, lessons_from
+from yolo_edge.distill.options import (
+    DEFAULT_MINUTES,
+    DEFAULT_SPEED_UP,
+    SOURCE_OPTIONS,
+    TEACHER_OPTIONS,
+    DistillOptions,
+)
+from yolo_edge.distill.report import (
+    REPORT_FILE,
+    Agreement,
+    ClassReport,
+    DistillReport,
+    DistillResult,
+    Speed,
+    judged,
+)
+from yolo_edge.distill.speed import seconds_a_frame, student_size
+from yolo_edge.distill.student import Start, runnable, train_student
+from yolo_edge.evaluation import Scores, score
+from yolo_edge.export import export
+from yolo_edge.images.files import read_image
+from yolo_edge.images.frames import Frame
+from yolo_edge.loading.checkpoint import BEST_FILE, Checkpoint, Model
+from yolo_edge.loading.models import find_model, load_model
+from yolo_edge.loading.options import ModelOptions
+from yolo_edge.model.onnx_model import OnnxModel
+from yolo_edge.sources import Reader, Source
+from yolo_edge.support.files import printable, write_atomically
+from yolo_edge.support.values import Size
+from yolo_edge.train.advice import USEFUL_AP50
+from yolo_edge.train.anchors import box_sizes
+
+log = logging.getLogger(__name__)
+
+_TIMED_FRAMES = 5
+_CALIBRATION_FRAMES = 200
+# What follows training takes about this many times as long as scoring the starting weights.
+_CLOSING_FACTOR = 2
+_CLOSING_SECONDS = 8.0
+
+
+def distill_model(
+    teacher: Path, sources: Sequence[Source], options: DistillOptions, started: float
+) -> DistillResult:
+    """`started` is when, by time.monotonic, the command began to spend its minutes."""
+    if options.output:
+        folders.require_usable(options.output)
+    job = _Job(teacher, sources, options, started)
+    with folders.opened(options.output, job.request) as folder:
+        return job.run(folder)
+
+
+class _Job:
+    """Making one checks all that can be checked before anything is written."""
+
+    def __init__(
+        self, teacher: Path, sources: Sequence[Source], options: DistillOptions, started: float
+    ) -> None:
+        self._options, self._started = options, started
+        self._seconds = 60 * (options.minutes or DEFAULT_MINUTES)
+        self._speed_up = options.speed_up or DEFAULT_SPEED_UP
+        self._sources = [source.inheriting(options.among(SOURCE_OPTIONS)) for source in sources]
+        self._source_names = [Reader(source).name for source in self._sources]
+        self._teacher_path = find_model(teacher)
+        reading = ModelOptions(**options.among(TEACHER_OPTIONS))
+        self._teacher = load_model(self._teacher_path, reading).onnx
+        description = self._teacher.description
+        self._class_ids = [
+            i for each in options.classes or () for i in description.class_ids([each])
+        ]
+        self._start = Start.read(options.weights, options.size)
+
+    @property
+    def request(self) -> Request:
+        models = [path.resolve() for path in (self._teacher_path, self._start.path)]
+        views = [(source.rotate, source.crop) for source in self._sources]
+        training = models, self._class_ids, self._options.size, self._speed_up
+        return Request(repr((self._source_names, views)), repr(training))
+
+    def run(self, folder: Folder) -> DistillResult:
+        lessons = self._lessons(folder)
+        held_out = lessons.dataset.split("val")
+        frames = [Frame((read_image(sample.image),)) for sample in spread(held_out, _TIMED_FRAMES)]
+        untrained = self._start.student(lessons, self._size(folder, lessons, frames))
+
+        began = time.monotonic()
+        before = _scores(runnable(untrained), lessons.dataset)
+        closing = _CLOSING_SECONDS + _CLOSING_FACTOR * (time.monotonic() - began)
+        deadline = self._started + self._seconds - closing
+        trained, steps = train_student(
+            self._start, untrained, lessons, folder, deadline=deadline, steps=self._options.steps
+        )
+        after = _scores(runnable(trained), lessons.dataset)
+        checkpoint = _save(trained, after, lessons.dataset.split("train"), folder)
+        model = export(checkpoint, output=folder.path).model
+
+        spec = trained.description.input
+        sides = np.sqrt(box_sizes(lessons.dataset.split("train"), trained.description).prod(1))
+        classes = _class_reports(lessons, before, after)
+        report = DistillReport(
+            teacher=printable(self._teacher_path.name),
+            weights=printable(self._start.path.name),
+            sources=[printable(name) for name in self._source_names],
+            size=(spec.width, spec.height),
+            frames=len(lessons.dataset.split("train")),
+            held_out_frames=len(held_out),
+            object_side=float(np.median(sides)),
+            steps=steps,
+            before=_agreement(before),
+            after=_agreement(after),
+            classes=classes,
+            unseen=[name for name in lessons.dataset.names if name not in classes],
+            speed=self._speed(model, frames),
+            seconds=time.monotonic() - self._started,
+        )
+        report = judged(report, classes_were_named=bool(self._class_ids))
+        write_atomically(
+            folder.path / REPORT_FILE, msgspec.json.format(msgspec.json.encode(report))
+        )
+        log.info("\n%s", report.summary())
+        return DistillResult(folder.path, model, checkpoint, report)
+
+    def _lessons(self, folder: Folder) -> Lessons:
+        if not folder.last_checkpoint.exists():
+            with Detector(self._teacher, classes=self._class_ids or None) as teacher:
+                gather(teacher, self._sources, folder.frames, self._seconds)
+        labelled, shots = read_shots(folder.frames)
+        return lessons_from(labelled, shots, self._names(labelled, shots))
+
+    def _names(self, labelled: Dataset, shots: Sequence[Shot]) -> tuple[str, ...]:
+        """The student's classes.
+
+        Unless the user chose them, those that the start knows stay even if the footage lacks them:
+        a road on which nobody walked for some minutes will still see people.
+        """
+        if self._class_ids:
+            names = self._teacher.description.names
+            return tuple(dict.fromkeys(" ".join(names[i].split()) for i in self._class_ids))
+        seen = {i for shot in shots for i in shot.sample.class_ids[~shot.sample.ignored].tolist()}
+        known = self._start.known(labelled.names)
+        return tuple(name for i, name in enumerate(labelled.names) if i in seen or name in known)
+
+    def _size(self, folder: Folder, lessons: Lessons, frames: Sequence[Frame]) -> Size:
+        if folder.last_checkpoint.exists():
+            spec = Checkpoint.load(folder.last_checkpoint).model.description.input
+            return spec.width, spec.height
+        if self._options.size:
+            return self._options.size
+        student = runnable(self._start.student(lessons))
+        return student_size(self._teacher, student, frames, self._speed_up)
+
+    def _speed(self, model: Path, frames: Sequence[Frame]) -> Speed:
+        sizes = [(frame.width, frame.height) for frame in frames]
+        with (
+            Detector(self._teacher, frame_sizes=sizes) as teacher,
+            Detector(model, frame_sizes=sizes) as student,
+        ):
+            slow, fast = seconds_a_frame((teacher, student), frames)
+        wanted = None if self._options.size else self._speed_up
+        return Speed(student.backend, 1000 * slow, 1000 * fast, slow / fast, wanted)
+
+
+def _scores(model: OnnxModel, dataset: Dataset) -> Scores:
+    """On the CPU, since a GPU would first build an engine for a model that is not kept."""
+    samples = dataset.split("val")
+    with Detector(model, conf=SCORING_CONF, backend="cpu") as detector:
+        found = detector.detect([sample.image for sample in samples])
+    return score(found, samples, dataset.names, dataset.names)
+
+
+def _save(model: Model, scores: Scores, samples: Sequence[Sample], folder: Folder) -> Path:
+    """The checkpoint, with the threshold that suits it and the frames to calibrate it on."""
+    conf = scores.best_conf if scores.ap50 >= USEFUL_AP50 else None
+    model = replace(model, description=structs.replace(model.description, conf=conf))
+    images = tuple(sample.image for sample in spread(samples, _CALIBRATION_FRAMES))
+    Checkpoint(model, images).save(path := folder.path / BEST_FILE)
+    return path
+
+
+def _agreement(scores: Scores) -> Agreement:
+    at_best = scores.best_f1, scores.precision, scores.recall, scores.best_conf
+    return Agreement(scores.ap, scores.ap50, *at_best)
+
+
+def _class_reports(lessons: Lessons, before: Scores, after: Scores) -> dict[str, ClassReport]:
+    def ap50(scores: Scores, name: str) -> float | None:
+        return scores.per_class[name].ap50 if name in scores.per_class else None
+
+    learnt, held_out = lessons.boxes("train"), lessons.boxes("val")
+    return {
+        name: ClassReport(learnt[name], held_out[name], ap50(before, name), ap50(after, name))
+        for name in lessons.dataset.names
+        if learnt[name] or held_out[name]
+    }

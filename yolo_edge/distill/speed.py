@@ -1,0 +1,86 @@
+"""Timing a student beside its teacher, and the input size that makes it fast enough."""
+
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from yolo_edge.detector import Detector
+from yolo_edge.images.frames import Frame
+from yolo_edge.model.onnx_model import OnnxModel
+from yolo_edge.model.resizing import FixedSizeError, resized
+from yolo_edge.support.values import Size
+
+_ROUNDS, _CALLS = 4, 5
+# Room for the noise of timing, and for a trained student's finding more boxes.
+_MARGIN = 1.05
+# Below this many pixels a detector finds little, however fast it is.
+_LEAST_LONG_SIDE = 192
+
+
+def seconds_a_frame(detectors: Sequence[Detector], frames: Sequence[Frame]) -> list[float]:
+    """Each detector's time from a frame to its boxes.
+
+    They take turns, and each one's best round counts, so that other programs weigh little.
+    """
+    rounds = [[_round(detector, frames) for detector in detectors] for _ in range(_ROUNDS)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def sizes_for(frame: Size, stride: int, longest: int) -> list[Size]:
+    """The inputs that a frame fills in one direction and nearly in the other, the smallest first.
+
+    None is longer than `longest`, or than the frame needs.
+    """
+    width, height = frame
+    most = max(min(longest, max(frame) + stride - 1), _LEAST_LONG_SIDE + stride - 1)
+
+    def holding(side: float) -> int:
+        return math.ceil(side / stride) * stride
+
+    sides = range(stride, most + 1, stride)
+    sizes = {(side, holding(side * height / width)) for side in sides}
+    sizes |= {(holding(side * width / height), side) for side in sides}
+    return sorted((size for size in sizes if _LEAST_LONG_SIDE <= max(size) <= most), key=math.prod)
+
+
+def largest_that(is_fast_enough: Callable[[Size], bool], sizes: Sequence[Size]) -> Size:
+    """Of `sizes`, which are in rising order. Where none is fast enough, it is the smallest."""
+    too_slow = bisect_left(sizes, True, lo=1, key=lambda size: not is_fast_enough(size))
+    return sizes[too_slow - 1]
+
+
+def student_size(
+    teacher: OnnxModel, student: OnnxModel, frames: Sequence[Frame], speed_up: float
+) -> Size:
+    """The largest input at which the student is `speed_up` times as fast as the teacher.
+
+    Both are timed on the CPU. A desktop's GPU runs small networks of any size about equally fast,
+    and so says little about the board that the student is for.
+    """
+    own, taught = student.description.input, teacher.description.input
+    shape = max(frame.width for frame in frames), max(frame.height for frame in frames)
+    longest = max(own.width, own.height, taught.width, taught.height)
+    with Detector(teacher, backend="cpu") as slow:
+
+        def is_fast_enough(size: Size) -> bool:
+            with Detector(resized(student, size), backend="cpu") as fast:
+                slow_seconds, fast_seconds = seconds_a_frame((slow, fast), frames)
+            return slow_seconds >= _MARGIN * speed_up * fast_seconds
+
+        try:
+            stride = student.description.largest_stride
+            return largest_that(is_fast_enough, sizes_for(shape, stride, longest))
+        except FixedSizeError:
+            return own.width, own.height
+
+
+def _round(detector: Detector, frames: Sequence[Frame]) -> float:
+    detector(frames[-1])  # It wakes the detector's threads, and fills the caches with its weights.
+    times = []
+    for number in range(_CALLS):
+        start = time.perf_counter()
+        detector(frames[number % len(frames)])
+        times.append(time.perf_counter() - start)
+    return median(times)

@@ -1,0 +1,137 @@
+"""How a student learns one scene without forgetting the others.
+
+Footage from a fixed camera holds one background and few different objects. Ordinary fine-tuning
+on it wipes out most of what the starting weights knew, so the student is held close to them.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.optim import Optimizer
+
+from yolo_edge.datasets import Sample
+from yolo_edge.distill.lessons import Lessons
+from yolo_edge.distill.pasting import cut_out, paste
+from yolo_edge.loading.checkpoint import Model
+from yolo_edge.model.placement import Placement
+from yolo_edge.train.assignment import Targets, sparing_unsure
+from yolo_edge.train.augment import Example, recolour
+from yolo_edge.train.cache import ShrunkImages
+from yolo_edge.train.detection import DetectionTask
+from yolo_edge.train.hardware import Hardware
+from yolo_edge.train.optimisers import muon_and_adamw
+from yolo_edge.train.settings import Settings
+from yolo_edge.train.trainable import Trainable
+
+RATE, ADAM_RATE = 0.001, 0.0005
+# At the full rate, each step takes the weights this share of the way back to where they started.
+PULL = 0.01
+MOSAIC_SHARE, UNCHANGED_SHARE = 0.5, 0.25
+PASTED = 3
+HUE_TURNS = 0.1
+# A box that scores less is not unlearnt. Many such are objects that the teacher missed.
+FAINT = 0.1
+# A class that the footage lacks is not unlearnt below this logit, which is a score of 0.05. It
+# would otherwise fall for as long as the run lasts.
+_LEAST_CLASS_LOGIT = -3.0
+# Each epoch ends with a checkpoint, which takes too long to write after every few steps.
+_LEAST_EPOCH_IMAGES = 1000
+
+
+class StudentTask(DetectionTask):
+    """`start` is the student before its training.
+
+    A start that is not `experienced` lacks some of the footage's classes. It has to change more
+    than it has to remember, so it learns at the rates of `train`.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        lessons: Lessons,
+        start: Model,
+        images: ShrunkImages,
+        hardware: Hardware,
+        *,
+        experienced: bool,
+    ) -> None:
+        super().__init__(settings, lessons.dataset, start.description, images, hardware)
+        self._start, self._experienced = start, experienced
+        self._cutouts = [cutout for own in lessons.cameras for cutout in cut_out(own, images)]
+        self.training_images = max(self.training_images, _LEAST_EPOCH_IMAGES)
+        self._taught = hardware.upload(torch.tensor([*lessons.boxes("train").values()]) > 0)
+
+    def last_for(self, steps: int) -> None:
+        """Makes the run this many steps long, rounded up to whole epochs of equal length."""
+        batch = self._settings.batch or 1
+        self.epochs = math.ceil(steps * batch / self.training_images)
+        self.training_images = math.ceil(steps / self.epochs) * batch
+
+    def network(self, model: Model) -> Trainable:
+        # Batch norm stays as it is. With the statistics of one scene, it would fail on any other.
+        return self._placed(model).eval() if self._experienced else super().network(model)
+
+    def optimisers(self, network: Trainable) -> list[Optimizer]:
+        if not self._experienced:
+            return super().optimisers(network)
+        optimisers = muon_and_adamw(network, RATE, ADAM_RATE, self._hardware.dtype)
+        pairs = zip(network.parameters(), self._placed(self._start).parameters(), strict=True)
+        origins = {own: origin.detach() for own, origin in pairs}
+        for optimiser in optimisers:
+            _tether(optimiser, origins)
+        return optimisers
+
+    def _example(self, index: int, random: Generator, progress: float) -> Example:
+        index = int(random.integers(len(self._augmenter.samples)))  # An epoch is no pass over them.
+        kind = random.random()
+        if kind < UNCHANGED_SHARE:
+            return self._unchanged(self._augmenter.samples[index])
+        mosaic = kind > 1 - MOSAIC_SHARE
+        example = self._augmenter.example(index, random, mosaic=mosaic)
+        for _ in range(PASTED if self._cutouts else 0):
+            example = paste(example, self._cutouts[random.integers(len(self._cutouts))], random)
+        if mosaic:
+            example = example._replace(image=recolour(example.image, random, HUE_TURNS))
+        return example
+
+    def _unchanged(self, sample: Sample) -> Example:
+        """The frame just as the runtime gives it to the network."""
+        spec = self._description.input
+        place = Placement.fit(sample.width, sample.height, spec)
+        canvas = np.full((spec.height, spec.width, 3), spec.pad, np.uint8)
+        canvas[place.top :, place.left :][: place.height, : place.width] = self._images(sample)
+        gain = (place.width / sample.width, place.height / sample.height) * 2
+        boxes = sample.boxes * gain + (place.left, place.top) * 2
+        return Example(canvas, boxes.astype(np.float32), sample.class_ids, sample.ignored)
+
+    def _loss_terms(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
+        grid = self._grid
+        chosen = self._recipe.assign(grid, targets, logits.detach())
+        chosen = sparing_unsure(chosen, grid.decode(logits.detach(), slice(None)), targets)
+        others, classes = logits.tensor_split([grid.first_class], -1)
+        if self._experienced:
+            presence = others[..., -1] if grid.objectness else classes.amax(-1)
+            chosen = replace(chosen, ignored=chosen.ignored | (presence.sigmoid() < FAINT))
+        classes = classes.where((classes > _LEAST_CLASS_LOGIT) | self._taught, classes.detach())
+        return self._recipe.losses(grid, chosen, torch.cat((others, classes), -1))
+
+
+def _tether(optimiser: Optimizer, origins: dict[Tensor, Tensor]) -> None:
+    """Makes each step end with a pull towards the `origins`, which fades as the rate does.
+
+    It is weight decay with the starting weights in the place of zero. The weights then settle at
+    a distance from their start that does not grow with the length of the run.
+    """
+    (group,) = optimiser.param_groups
+    full_rate, weights = group["lr"], group["params"]
+    targets = [origins[weight] for weight in weights]
+
+    @torch.no_grad()
+    def pull(*_: object) -> None:
+        torch._foreach_lerp_(weights, targets, PULL * group["lr"] / full_rate)
+
+    optimiser.register_step_post_hook(pull)
