@@ -5,8 +5,8 @@
 #
 # IMAGES is a folder of photographs or a video, to calibrate on and to detect in. FOLDER must be
 # new, and gets report.md, the exports and the logs. A step that fails is noted and the rest go on.
-# DATA names a labelled set, to add AP and to test INT8's predicted loss. NO_INT8=1 is for a model
-# that takes no INT8. PYTHON and TRTEXEC name those programs.
+# DATA names a labelled set, to add AP and to test INT8's predicted loss.
+# PYTHON and TRTEXEC name those programs.
 set -uo pipefail
 if [ $# -lt 2 ] || [ $# -gt 3 ]; then
     sed -n '2,9s/^# \?//p' "$0" >&2
@@ -56,15 +56,15 @@ step doctor "$python" -m yolo_edge doctor
 step tests env -u CI -C "$root" "$python" -m pytest -m gpu -q --tb=short tests/runtime/gpu
 variant fp32 "$model" --fp32
 variant fp16 "$model" --fp16
+variant int8 "$model" --int8
 fastest=fp16
-[ -n "${NO_INT8:-}" ] || variant int8 "$model" --int8
 [ -f "$folder/int8/model.onnx" ] && fastest=int8
 # One frame should take no longer in this engine than in the one for single frames.
 variant "$fastest-batch4" "$folder/$fastest" --batch 4
 step dla-cores "$python" -c 'import tensorrt as t; print(t.Runtime(t.Logger()).num_DLA_cores)'
 if grep -qx '[1-9]' "$folder/dla-cores.out"; then
     variant dla-fp16 "$model" --fp16 --dla 0
-    [ -n "${NO_INT8:-}" ] || variant dla-int8 "$model" --int8 --dla 0
+    variant dla-int8 "$model" --int8 --dla 0
 fi
 step host-cost "$python" -m benchmarks.streams.host_cost
 step overlap "$python" -m benchmarks.streams.overlap "$folder/$fastest" --backend tensorrt

@@ -83,7 +83,7 @@ if [ ! -d "${coco[0]}" ]; then
     echo "engines: skipped, as it needs all of the tests' data" >>"$scratch/summary"
 elif can engines tensorrt tensorrt_rtx; then
     step engines 0 "${engines[@]}" "$data/models/yolo11n.onnx" "${coco[@]}"
-    step engines-detr 0 "${engines[@]}" "$data/detr/deimv2_atto.onnx" "${coco[@]}" --no-int8
+    step engines-detr 0 "${engines[@]}" "$data/detr/deimv2_atto.onnx" "${coco[@]}"
 fi
 # Nothing is timed from here on, so these share the GPU.
 step memcheck 150 "${sanitizer[@]}" memcheck "${kernels[@]}" "$tests/test_pipeline.py" \

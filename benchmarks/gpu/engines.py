@@ -16,18 +16,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("images", help="to calibrate and check on")
     parser.add_argument("data", type=Path, help="a labelled set with other images, to score on")
-    parser.add_argument("--no-int8", action="store_true", help="for a model that takes no INT8")
     parser.add_argument("--max-drop", type=float, help="as for export")
     options = parser.parse_args(arguments)
 
     reports, aps = {}, {}
     with TemporaryDirectory() as scratch:
         # Each variant's source and options. The last reuses a graph, so it is calibrated once.
-        variants = {name: (options.model, {name: True}) for name in ("fp32", "fp16")}
-        if not options.no_int8:
-            variants["int8"] = options.model, {"int8": True, "max_drop": options.max_drop}
-        last = list(variants)[-1]
-        variants[f"{last}-batch4"] = Path(scratch, last), {"batch": 4}
+        variants = {
+            "fp32": (options.model, {"fp32": True}),
+            "fp16": (options.model, {"fp16": True}),
+            "int8": (options.model, {"int8": True, "max_drop": options.max_drop}),
+            "int8-batch4": (Path(scratch, "int8"), {"batch": 4}),
+        }
         for name, (source, settings) in variants.items():
             folder = Path(scratch, name)
             export(source, calib=options.images, output=folder, **settings)

@@ -5,11 +5,15 @@ import pytest
 
 from tests.engines.samples import quantised
 from tests.rigs.doubles import plugged_in
+from tests.rigs.environment import data
 from tests.rigs.kernel_cases import scene, small_model
 from yolo_edge import Detector
+from yolo_edge.calibration.half import with_fp16_rounding
 from yolo_edge.engines.engine import ensure_engine
 from yolo_edge.engines.record import notes_on
 from yolo_edge.hardware.tensorrt_api import find_tensorrt
+from yolo_edge.loading.models import load_model
+from yolo_edge.loading.options import ModelOptions
 from yolo_edge.runtime.gpu import engine_layers, loaded_engines, verification
 from yolo_edge.runtime.gpu.verification import WrongEngineError, verify_once
 from yolo_edge.runtime.reference import cpu_session
@@ -61,6 +65,15 @@ def test_another_pictures_heads_are_wrong_however_noisy_the_model(monkeypatch):
     heads = cpu_session(model.proto).run(names, {"images": expected.pictures[1:]})
     found = {name: head[0] for name, head in zip(names, heads, strict=True)}
     assert (expected.wrong_head(0, found), expected.wrong_head(1, found)) == (names[0], None)
+
+
+def test_a_detrs_queries_may_come_in_any_order_but_not_with_other_scores():
+    model = load_model(data("detr/deimv2_atto.onnx"), ModelOptions()).onnx
+    expected, name = verification.Expected(model), model.description.heads[0].output
+    [[head]] = cpu_session(with_fp16_rounding(model)).run([name], {"images": expected.pictures[:1]})
+    assert expected.wrong_head(0, {name: np.flip(head, (1, 2))}) is None
+    head[4:] += 1
+    assert expected.wrong_head(0, {name: head}) == f"{name} (scores)"
 
 
 def test_an_engine_that_was_built_with_no_gpu_is_checked_when_it_first_runs(fake_gpu, export):

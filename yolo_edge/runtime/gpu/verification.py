@@ -6,7 +6,7 @@ It needs no photographs, so it also guards the engines that are built when a run
 import logging
 from itertools import cycle, islice
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import YoloEdgeError
 
 log = logging.getLogger(__name__)
+
+# One picture's heads, by name, in the pieces that are judged apart.
+Parts: TypeAlias = dict[str, Floats]
 
 # A larger batch repeats them. The number is prime, so that no power of two maps one onto itself.
 _MOST_PICTURES = 5
@@ -93,34 +96,41 @@ class Expected:
         self._names = [head.output for head in description.heads]
         session = cpu_session(model.proto)
 
-        def heads_of(picture: Floats) -> list[Floats]:
+        def parts_of(picture: Floats) -> Parts:
             heads = session.run(self._names, {INPUT_NAME: picture[None].astype(np.float32)})
-            return [self._comparable(head[0]) for head in heads]
+            return self._parts({n: head[0] for n, head in zip(self._names, heads, strict=True)})
 
-        self._heads = [heads_of(picture) for picture in self.pictures]
+        self._exact = [parts_of(picture) for picture in self.pictures]
         shaken = [
-            heads_of(picture + spec.scale * random.uniform(-1, 1, picture.shape))
+            parts_of(picture + spec.scale * random.uniform(-1, 1, picture.shape))
             for picture in self.pictures
         ]
-        self._limits = [
-            _limit([heads[index] for heads in self._heads], [heads[index] for heads in shaken])
-            for index in range(len(self._names))
-        ]
+        self._limits = {
+            name: _limit([parts[name] for parts in self._exact], [parts[name] for parts in shaken])
+            for name in shaken[0]
+        }
 
     def wrong_head(self, picture: int, found: dict[str, Floats]) -> str | None:
         """The name of the first head that is too far off, or that holds a NaN."""
-        for index, (name, limit) in enumerate(zip(self._names, self._limits, strict=True)):
-            head = self._comparable(found[name])
-            distances = [_rms(head - heads[index]) for heads in self._heads]
+        for name, values in self._parts(found).items():
+            distances = [_rms(values - parts[name]) for parts in self._exact]
             error = distances[picture]
-            if not (error <= limit and error <= _TIMES_NEARER * min(distances)):
+            if not (error <= self._limits[name] and error <= _TIMES_NEARER * min(distances)):
                 return name
         return None
 
-    def _comparable(self, head: Floats) -> Floats:
-        """Boxes that lie on no grid may be ranked, and then the least rounding reorders them."""
-        channels = head.reshape(len(head), -1).astype(np.float32)
-        return channels if self._on_grid else np.sort(channels)
+    def _parts(self, heads: dict[str, Floats]) -> Parts:
+        parts = {}
+        for name in self._names:
+            channels = heads[name].reshape(len(heads[name]), -1).astype(np.float32)
+            if self._on_grid:
+                parts[name] = channels
+                continue
+            # Boxes that lie on no grid may be ranked, and then the least rounding reorders them.
+            channels.sort()
+            # They may also be in pixels, beside which wrong scores would not show.
+            parts[f"{name} (boxes)"], parts[f"{name} (scores)"] = channels[:4], channels[4:]
+        return parts
 
 
 def _limit(exact: list[Floats], shaken: list[Floats]) -> float:
