@@ -1,5 +1,6 @@
 """The guard, on a real model and real images."""
 
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,11 +8,14 @@ import numpy as np
 import onnxsim
 import pytest
 
+from tests.calibration.samples import onnx_model, placer_for
 from tests.rigs.environment import data
+from tests.rigs.networks import cfg, conv, head
 from yolo_edge.calibration.agreement import compare
 from yolo_edge.calibration.calibrate import Methods, calibrate
-from yolo_edge.calibration.guard import guard
-from yolo_edge.calibration.holdout import HoldOut
+from yolo_edge.calibration.guard import DEFAULT_MAX_DROP, guard
+from yolo_edge.calibration.holdout import Accuracy, HoldOut
+from yolo_edge.calibration.loss import Loss
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.pictures import Picture, gather
 from yolo_edge.calibration.placement import Placer
@@ -46,24 +50,65 @@ def guarded(real, calibrated, max_drop):
 
 def test_one_ruined_range_trips_the_guard_and_its_layer_leaves_int8(real):
     grids = real.calibrated.grids | {"leaky59": Grid(real.calibrated.grids["leaky59"].step / 30)}
-    first, *_, last = guarded(real, replace(real.calibrated, grids=grids), max_drop=5)
+    first, *_, last = guarded(real, replace(real.calibrated, grids=grids), max_drop=10)
     assert first.accuracy.drop > 30 and first.int8_share == 1
-    assert last.accuracy.drop <= 5 and last.int8_share > 0.8
+    assert last.accuracy.loss_range[1] <= 10 and last.int8_share > 0.8
     assert "conv60" not in last.int8_convs
 
 
-def test_a_cautious_guard_starts_sensitive_cheap_layers_in_fp16(real):
-    placer, write = real.calibrated.placer, real.calibrated.to_proto
-    sensitivity = dict.fromkeys(placer.eligible, 0.0) | {"conv3": 0.9, "conv126": 0.1}
-    assert placer.network.multiply_add_share(["conv126"]) > 0.1 / 5
-    (trial,) = guard(placer, write, sensitivity, real.holdout, 50, cautious=True)[1]
-    assert set(placer.eligible) - set(trial.int8_convs) == {"conv3"}
+class Proportional:
+    """A hold-out on which a graph, given as its INT8 layers, loses its share of the sensitivity."""
+
+    def __init__(self, sensitivity, all_in_int8, deviation):
+        self.sensitivity, self.all_in_int8, self.deviation = sensitivity, all_in_int8, deviation
+
+    def measure(self, int8):
+        likeliest = self.all_in_int8 * sum(self.sensitivity[name] for name in int8)
+        agreement = SimpleNamespace(score_change=0)
+        return Accuracy(Loss(likeliest, self.deviation), None, None, agreement, [])
 
 
-def test_with_every_range_ruined_it_fails_and_names_its_best(real):
-    grids = {name: Grid(grid.step * 40) for name, grid in real.calibrated.grids.items()}
-    with pytest.raises(YoloEdgeError, match=r"At best, \d+\.\d% of the multiply-adds in INT8 lose"):
-        guarded(real, replace(real.calibrated, grids=grids), max_drop=0.4)
+def trials_of(placer, all_in_int8, deviation, max_drop=DEFAULT_MAX_DROP, cautious=True):
+    """Of a network whose layers are all equally sensitive."""
+    sensitivity = dict.fromkeys(placer.eligible, 1 / len(placer.eligible))
+    holdout = Proportional(sensitivity, all_in_int8, deviation)
+    graph, trials = guard(placer, list, sensitivity, holdout, max_drop, cautious)
+    assert graph == trials[-1].int8_convs
+    return trials
+
+
+@pytest.fixture(scope="module")
+def placer():
+    return placer_for(onnx_model(cfg(*[conv(16, 3)] * 4, *[conv(16)] * 12, head())))
+
+
+def test_the_limit_bounds_the_upper_end_and_not_the_likeliest_loss(placer):
+    first, *_, last = trials_of(placer, 1.5, deviation=1, cautious=False)
+    assert first.accuracy.drop < DEFAULT_MAX_DROP < first.accuracy.loss_range[1]
+    assert last.accuracy.loss_range[1] <= DEFAULT_MAX_DROP
+
+
+def test_a_cautious_guard_spends_a_tenth_of_the_work_on_a_loss_that_would_pass(placer):
+    assert trials_of(placer, 2, deviation=0.1, cautious=False)[-1].int8_share == 1
+    assert 0.9 <= trials_of(placer, 2, deviation=0.1)[-1].int8_share < 0.93
+    assert trials_of(placer, 0.3, deviation=0.1)[-1].int8_share == 1
+
+
+def test_a_cautious_guard_starts_sensitive_cheap_layers_in_fp16(placer):
+    sensitivity = dict.fromkeys(placer.eligible, 0.0) | {"conv9": 0.9, "conv2": 0.1}
+    holdout = Proportional(sensitivity, 0, 0)
+    (trial,) = guard(placer, list, sensitivity, holdout, 50, cautious=True)[1]
+    assert set(placer.eligible) - set(trial.int8_convs) == {"conv9"}
+
+
+@pytest.mark.parametrize(
+    ("deviation", "advice"), [(0.6, "an ordinary result.*leave the option out"), (2, "--fp16")]
+)
+def test_a_refusal_names_the_limit_that_would_pass(placer, deviation, advice):
+    with pytest.raises(YoloEdgeError, match=advice) as refusal:
+        trials_of(placer, 0.5, deviation, max_drop=0.3)
+    limit = float(re.search(r"--max-drop (\d+(\.\d)?)", str(refusal.value))[1])
+    assert trials_of(placer, 0.5, deviation, limit)[-1].accuracy.loss_range[1] > limit - 0.1
 
 
 def with_lower_objectness(real, logit):
@@ -79,9 +124,9 @@ def with_lower_objectness(real, logit):
 @pytest.mark.parametrize("logit", [0.2, -0.2])
 def test_changed_scores_fail_though_ap_does_not_see_them(real, logit):
     proto = with_lower_objectness(real, logit)
-    assert real.holdout.measure(proto).drop < 0.4
+    assert real.holdout.measure(proto).loss_range[1] < DEFAULT_MAX_DROP
     with pytest.raises(YoloEdgeError, match=r"change scores by [-+][4-9]\.\d%"):
-        guard(real.calibrated.placer, lambda _: proto, {"conv129": 1}, real.holdout, max_drop=0.4)
+        guard(real.calibrated.placer, lambda _: proto, {"conv129": 1}, real.holdout, 2.5)
 
 
 def test_shrunken_scores_are_restored(real):

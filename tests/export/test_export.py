@@ -118,7 +118,8 @@ def test_labels_give_the_guard_true_ap(tmp_path):
     )
     final = int8["trials"][-1]
     assert final["ap"] == pytest.approx(scored["ap"], abs=1e-3)
-    assert final["drop"] == pytest.approx(100 - 100 * final["ap"] / int8["float_ap"])
+    least, most = int8["loss_range"]
+    assert least < final["drop"] < most <= 20
 
 
 def test_scored_images_are_not_calibrated_on(tmp_path):

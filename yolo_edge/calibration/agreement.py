@@ -20,8 +20,7 @@ _OWN_BOX_ERROR = 0.25
 # A detection over this score counts as a clear object. Only those show whether scores shrink.
 CLEAR_SCORE = 0.25
 # Most small disagreements cost no AP against labels. So the loss is taken to grow as the square of
-# the disagreement up to this value, and to equal it beyond. Fitted on COCO train2017;
-# benchmarks/int8 checks it on val2017.
+# the disagreement up to this value, in per cent, and to equal it beyond.
 _QUADRATIC_UP_TO = 65
 # A clear object has vanished if no box of its class, with this IoU, keeps this share of its score.
 _TRACE_IOU = 0.3
@@ -50,7 +49,10 @@ class Agreement:
 
     @property
     def drop(self) -> float:
-        """The per cent of the AP that the candidate most likely loses."""
+        """A rough per cent of the AP lost, to tell a faulty engine or kernel from a sound one.
+
+        The guard needs better, and uses `loss.Estimator`.
+        """
         share_that_costs = min(1.0, self.disagreement / _QUADRATIC_UP_TO)
         return max(self.disagreement * share_that_costs, self.vanished)
 
@@ -66,11 +68,11 @@ def clear_objects(results: list[Detections]) -> int:
 
 
 def compare(reference: list[Detections], candidate: list[Detections]) -> Agreement:
-    """Estimates the AP that the candidate loses, from both models' detections on each image.
+    """Compares two models' detections on each image.
 
     Each reference box is taken to be a true object with a probability equal to its score, so that
     a small change to a doubtful box costs little. The disagreement is the share of the reference's
-    expected AP that the candidate lacks. The drop is at least the share of objects that vanish.
+    expected AP that the candidate lacks.
     """
     reference = [found[found.confidence > LEAST_SCORE] for found in reference]
     candidate = [found[found.confidence > LEAST_SCORE] for found in candidate]

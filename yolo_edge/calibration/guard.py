@@ -16,15 +16,20 @@ from yolo_edge.support.errors import YoloEdgeError
 
 log = logging.getLogger(__name__)
 
+# Per cent of the AP. It bounds the upper end of the loss range.
+DEFAULT_MAX_DROP = 2.5
 # Under this share of the multiply-adds, INT8 has too little left to gain over FP16.
 LEAST_INT8_SHARE = 0.5
+# The guard goes under this share only if the limit leaves it no choice.
+_WANTED_INT8_SHARE = 0.9
+# Per cent of the AP. A cautious guard is content with this likeliest loss.
+_AIM = 0.7
 # A trial costs a pass over the images, so the next waits until the sum of the INT8 layers'
-# sensitivities has fallen to this share of the last one's.
+# sensitivities has fallen to this share of the last one's, or further after a wide miss.
 _STEP = 0.8
-# A cautious guard starts a layer in FP16 if its share of the sensitivity is this many times its
-# share of the work, as long as the second figure's share of the work stays in INT8.
+# A cautious guard starts a layer in FP16 if its share of the INT8 layers' sensitivity is this many
+# times its share of the work.
 _SENSITIVITY_PER_COST = 5
-_LEAST_SHARE_AT_FIRST_TRIAL = 0.9
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,18 @@ class Trial:
     accuracy: Accuracy
 
     def __str__(self) -> str:
-        basis = "an estimated " if self.accuracy.ap is None else ""
+        least, most = self.accuracy.loss_range
         return (
-            f"{self.int8_share:.1%} of the multiply-adds in INT8 lose {basis}"
-            f"{self.accuracy.drop:.2f}% of the AP, and change scores by "
+            f"{self.int8_share:.1%} of the multiply-adds in INT8 lose from {least:.1f}% to "
+            f"{_rounded_up(most):.1f}% of the AP, and change scores by "
             f"{self.accuracy.agreement.score_change:+.1f}%"
         )
+
+    @property
+    def least_limit(self) -> float:
+        """The least `max_drop` that this trial meets."""
+        most, change = self.accuracy.loss_range[1], abs(self.accuracy.agreement.score_change)
+        return most if change <= SCORE_CHANGE_ALLOWED else max(most, change)
 
 
 def guard(
@@ -53,46 +64,80 @@ def guard(
     max_drop: float,
     cautious: bool = False,
 ) -> tuple[onnx.ModelProto, list[Trial]]:
-    """The first graph that loses at most `max_drop` per cent of the AP, and the trials up to it.
+    """A graph whose loss range ends at or under `max_drop`, and the trials up to it.
 
-    `write` makes the graph that has the given convolutions in INT8. With `cautious`, layers that
-    cause much error for little work start in FP16, as a margin for the error of an estimated loss.
+    `write` makes the graph that has the given convolutions in INT8. The first graph to pass is
+    taken. With `cautious`, layers that cause much error for little work start in FP16, and more
+    follow while the likeliest loss is over _AIM and _WANTED_INT8_SHARE can still be held.
     """
-    max_change = max(SCORE_CHANGE_ALLOWED, max_drop)
     trials: list[Trial] = []
-    for int8 in _choices(placer, sensitivity, cautious):
-        proto = write(int8)
+    passed = None
+    next_at = math.inf
+    for int8, is_milestone in _choices(placer, sensitivity, cautious):
         share = placer.network.multiply_add_share(int8)
-        accuracy = holdout.measure(proto)
-        trial = Trial(int8, share, placer.layout(int8).precision_changes, accuracy)
+        if passed and share < _WANTED_INT8_SHARE:
+            break
+        remaining = sum(sensitivity[name] for name in int8)
+        if remaining >= next_at and not is_milestone:
+            continue
+        proto = write(int8)
+        trial = Trial(int8, share, placer.layout(int8).precision_changes, holdout.measure(proto))
         trials.append(trial)
         log.info("%s.", trial)
-        if accuracy.drop <= max_drop and abs(accuracy.agreement.score_change) <= max_change:
-            return proto, trials
-    best = min(trials, key=lambda trial: trial.accuracy.drop)
-    raise YoloEdgeError(
+        if trial.least_limit > max_drop:
+            wanted = max_drop / trial.least_limit
+        else:
+            passed = proto, list(trials)
+            if not cautious or trial.accuracy.drop <= _AIM:
+                break
+            wanted = _AIM / trial.accuracy.drop
+        next_at = remaining * min(_STEP, wanted)
+    if passed is None:
+        raise YoloEdgeError(_why_not(min(trials, key=lambda trial: trial.least_limit), max_drop))
+    return passed
+
+
+def _why_not(best: Trial, max_drop: float) -> str:
+    max_change = max(SCORE_CHANGE_ALLOWED, max_drop)
+    failure = (
         f"INT8 cannot keep the loss within {max_drop:g}% of the AP and {max_change:g}% of the "
-        f"scores while it holds {LEAST_INT8_SHARE:.0%} of the multiply-adds. At best, {best}. "
-        "Export with --fp16, calibrate on more varied images, or raise --max-drop."
+        f"scores while it holds {LEAST_INT8_SHARE:.0%} of the multiply-adds. At best, {best}."
+    )
+    would_pass = f"--max-drop {_rounded_up(best.least_limit):g}"
+    if best.least_limit > DEFAULT_MAX_DROP:
+        return (
+            f"{failure} Export with --fp16, calibrate on more varied images, or accept that loss "
+            f"with {would_pass}."
+        )
+    return (
+        f"{failure} That is an ordinary result: --max-drop limits the most that may be lost, and "
+        f"the likeliest loss is only {best.accuracy.drop:.1f}%. Pass {would_pass}, or leave the "
+        f"option out for the default of {DEFAULT_MAX_DROP:g}."
     )
 
 
-def _choices(placer: Placer, sensitivity: dict[str, float], cautious: bool) -> Iterator[list[str]]:
-    """The sets of INT8 convolutions worth a trial, from the largest down to LEAST_INT8_SHARE."""
-    last_tried = math.inf
-    steps = chain(fallback_steps(placer, sensitivity), [[]])
-    for int8, next_int8 in pairwise(steps):
-        next_share = placer.network.multiply_add_share(next_int8)
-        if cautious and next_share >= _LEAST_SHARE_AT_FIRST_TRIAL:
+def _rounded_up(per_cent: float) -> float:
+    return math.ceil(10 * per_cent) / 10
+
+
+def _choices(
+    placer: Placer, sensitivity: dict[str, float], cautious: bool
+) -> Iterator[tuple[list[str], bool]]:
+    """Sets of INT8 convolutions, from the largest down to LEAST_INT8_SHARE.
+
+    Each comes with whether it is the last to hold _WANTED_INT8_SHARE, or the last of all.
+    """
+    share_of = placer.network.multiply_add_share
+    for int8, next_int8 in pairwise(chain(fallback_steps(placer, sensitivity), [[]])):
+        next_share = share_of(next_int8)
+        if cautious and next_share >= _WANTED_INT8_SHARE:
             (leaving,) = set(int8).difference(next_int8)
             cost = fallback_costs(placer, int8, [leaving])[leaving]
-            if sensitivity[leaving] > _SENSITIVITY_PER_COST * cost:
+            remaining = sum(sensitivity[name] for name in int8)
+            if sensitivity[leaving] > _SENSITIVITY_PER_COST * cost * remaining:
                 continue
         cautious = False
         is_last = next_share < LEAST_INT8_SHARE
-        remaining = sum(sensitivity[name] for name in int8)
-        if is_last or remaining < _STEP * last_tried:
-            yield int8
-            last_tried = remaining
+        yield int8, is_last or next_share < _WANTED_INT8_SHARE <= share_of(int8)
         if is_last:
             return

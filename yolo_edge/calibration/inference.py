@@ -1,14 +1,20 @@
 """Running a candidate graph over calibration pictures."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 import onnx
 
 from yolo_edge.calibration.pictures import Picture
+from yolo_edge.calibration.views import View
 from yolo_edge.detections import Detections, Thresholds
-from yolo_edge.model.description import Description
-from yolo_edge.model.onnx_model import INPUT_NAME
+from yolo_edge.images.frames import Frame
+from yolo_edge.model.description import BuildOptions, Description
+from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
+from yolo_edge.model.resizing import for_engine
+from yolo_edge.runtime.cpu.backend import CpuBackend
+from yolo_edge.runtime.cpu.rewrites import QUANTISE
 from yolo_edge.runtime.postprocess import postprocess
 from yolo_edge.runtime.reference import cpu_session
 from yolo_edge.support.arrays import Floats
@@ -32,6 +38,29 @@ def detect(
         postprocess(heads, description, Thresholds(conf), picture.place)
         for heads, picture in zip(raw_heads(proto, description, pictures), pictures, strict=True)
     ]
+
+
+def detect_in_views(
+    proto: onnx.ModelProto,
+    description: Description,
+    pictures: list[Picture],
+    views: Sequence[View],
+    conf: float,
+) -> list[list[Detections]]:
+    """For each view, what is found in it of each picture, at its place in the picture itself.
+
+    It uses this CPU's fast kernels, which tip some roundings the other way than `detect` does.
+    """
+    quantised = any(node.op_type == QUANTISE for node in proto.graph.node)
+    build = BuildOptions(precision="int8" if quantised else "fp32")
+    model = for_engine(OnnxModel(proto, description, build))
+    with closing(CpuBackend(model, Thresholds(conf))) as backend:
+
+        def found_in(view: View, picture: Picture) -> Detections:
+            (found,) = backend.detect([Frame((view.of(picture).content,))])
+            return view.undo(found, picture)
+
+        return [[found_in(view, picture) for picture in pictures] for view in views]
 
 
 def object_logits(rows: Floats, description: Description) -> Floats:

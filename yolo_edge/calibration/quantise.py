@@ -7,7 +7,7 @@ from msgspec import structs
 
 from yolo_edge.calibration.agreement import CLEAR_SCORE, FEWEST_OBJECTS, clear_objects
 from yolo_edge.calibration.calibrate import Methods, calibrate
-from yolo_edge.calibration.guard import Trial, guard
+from yolo_edge.calibration.guard import DEFAULT_MAX_DROP, Trial, guard
 from yolo_edge.calibration.holdout import HoldOut, Labels
 from yolo_edge.calibration.inference import detect
 from yolo_edge.calibration.network import FloatNetwork
@@ -24,10 +24,6 @@ from yolo_edge.model.resizing import fitted, resized
 from yolo_edge.support.errors import YoloEdgeError
 
 FEWEST_PICTURES = 16
-# Per cent of the AP. AP measured on a few hundred images is itself unsure by about one.
-MAX_DROP_ESTIMATED = 0.3
-MAX_DROP_MEASURED = 1.0
-DEFAULT_MAX_DROP = 2.0
 _HELD_OUT_EVERY = 3
 _MOST_LABELLED = 500
 _MOST_TO_RESTORE_ON = 64
@@ -35,7 +31,7 @@ _MOST_TO_RESTORE_ON = 64
 
 @dataclass(frozen=True)
 class Int8Options:
-    """With `labels`, the guard measures true AP on them, and every picture goes to calibration."""
+    """With `labels`, the guard also scores against them, and every picture goes to calibration."""
 
     max_drop: float | None = None
     labels: Labels | None = None
@@ -87,9 +83,7 @@ def quantise(model: OnnxModel, pictures: list[Picture], options: Int8Options) ->
     placer = Placer(FloatNetwork.read(model.proto), off_dla)
     if not placer.eligible:
         raise YoloEdgeError("No convolution of this model can run in INT8. Export with --fp16.")
-    max_drop = options.max_drop
-    if max_drop is None:
-        max_drop = MAX_DROP_MEASURED if options.labels else MAX_DROP_ESTIMATED
+    max_drop = DEFAULT_MAX_DROP if options.max_drop is None else options.max_drop
 
     calibrated = calibrate(placer, pictures, options.methods)
     network = calibrated.placer.network
@@ -102,7 +96,7 @@ def quantise(model: OnnxModel, pictures: list[Picture], options: Int8Options) ->
             restorer.restore(proto)
         return proto
 
-    cautious = options.max_drop is None and options.labels is None
+    cautious = max_drop <= DEFAULT_MAX_DROP
     proto, trials = guard(calibrated.placer, write, sensitivity, holdout, max_drop, cautious)
     if broken := violations(proto, dla):
         raise YoloEdgeError(

@@ -35,10 +35,10 @@ class View:
         return replace(picture, content=cast(Pixels, moved))
 
     def undo(self, found: Detections, picture: Picture) -> Detections:
-        """What was found in this view of the picture, at its place in the picture itself."""
+        """Boxes in the pixels of this view's content, to the pixels of the picture's source."""
         source = np.array(picture.source_size, np.float32)
         gain = source / np.array((picture.place.width, picture.place.height), np.float32)
-        corners = (found.xyxy.reshape(-1, 2, 2) - self._offset(picture) * gain) / self._scale
+        corners = (found.xyxy.reshape(-1, 2, 2) - self._offset(picture)) / self._scale * gain
         boxes = np.sort(corners, 1).clip(0, source).reshape(-1, 4)
         return Detections(boxes, found.confidence, found.class_id)
 
@@ -52,5 +52,7 @@ class View:
         return offset
 
 
+MIRRORED = View(scale_x=-1)
 # The shift is odd, so that no layer with a stride sees the same values again.
-VIEWS = (View(), View(scale_x=-1), View(shift=5), View(scale_x=0.87, scale_y=0.87))
+SHIFTED = View(shift=5)
+RESCALED = View(scale_x=0.87, scale_y=0.87)
