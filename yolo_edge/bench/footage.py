@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from yolo_edge.datasets.dataset import spread
-from yolo_edge.images.files import images_under, is_image, read_image
+from yolo_edge.images.files import SAMPLE_PHOTOGRAPH, images_under, is_image, read_image
 from yolo_edge.images.frames import Frame
 from yolo_edge.sources import spread_frames
 from yolo_edge.support.arrays import Pixels
@@ -14,8 +14,6 @@ from yolo_edge.support.errors import YoloEdgeError
 
 # At 1080p these outgrow a processor's cache, as a camera's frames do.
 MOST_FRAMES = 16
-# Photographs by NASA (public domain), Rachel Michetti and Stefan van der Walt (both CC0).
-_SAMPLE = Path(__file__).with_name("sample.jpg")
 
 
 def load_frames(source: Path | Sequence[Path] | None, size: tuple[int, int]) -> Pixels:
@@ -32,7 +30,7 @@ def load_frames(source: Path | Sequence[Path] | None, size: tuple[int, int]) -> 
 
 def _read(source: Path | Sequence[Path] | None) -> Iterable[Frame]:
     if source is None:
-        sample = read_image(_SAMPLE)
+        sample = read_image(SAMPLE_PHOTOGRAPH)
         return (Frame((sample[:, step : step - MOST_FRAMES],)) for step in range(MOST_FRAMES))
     if isinstance(source, Path):
         if not source.is_dir() and not is_image(source):

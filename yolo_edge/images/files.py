@@ -50,6 +50,8 @@ _UNREAD_STILLS = frozenset(
 IMAGE_SUFFIXES = _FORMAT_OF.keys() | _UNREAD_STILLS
 UNREAD_FORMAT = "is in a format that is not read: convert it to JPEG or PNG"
 _NO_FIXED_RANGE = "has samples with no fixed range: save it with 8 or 16 bits"
+# Photographs by NASA (public domain), Rachel Michetti and Stefan van der Walt (both CC0).
+SAMPLE_PHOTOGRAPH = Path(__file__).with_name("sample.jpg")
 
 _END_OF_JPEG = b"\xff\xd9"
 # libjpeg's words for missing data. It warns of other things in files that are whole.
