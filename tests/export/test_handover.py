@@ -260,6 +260,14 @@ def test_an_edited_config_is_never_replaced(tmp_path):
     assert (config.read_text(), (tmp_path / "out/model.onnx").read_bytes()) == ("mine", before)
 
 
+def test_an_export_says_when_it_outdates_a_folder_that_was_handed_over(tmp_path, caplog):
+    darknet().save(source := tmp_path / "m.onnx")
+    export(source, for_="deepstream", output=tmp_path / "out")
+    assert "earlier model" not in caplog.text
+    export(source, fp32=True, for_="ultralytics", output=tmp_path / "out")
+    assert "deepstream still holds the earlier model" in caplog.text
+
+
 def test_a_model_for_dla_is_refused_by_name(tmp_path):
     darknet().save(tmp_path / "m.onnx")
     with pytest.raises(YoloEdgeError, match="without --dla"):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from yolo_edge.calibration.range_methods import RANGE_METHODS
+from yolo_edge.export.handover import TARGETS
 from yolo_edge.loading.options import ModelOptions
 from yolo_edge.model.description import Precision
 from yolo_edge.support import kinds
@@ -41,6 +42,10 @@ class ExportOptions(ModelOptions):
     classes: tuple[str | int, ...] | None = option(kinds.CLASSES, "Keep only these classes.")
     batch: int | None = option(kinds.whole(), "Most frames at once.", otherwise="1")
     dla: int | None = option(kinds.whole(0, 1), "Run on this DLA core.")
+    # `for` is a keyword of Python.
+    for_: str | None = option(
+        kinds.choice(TARGETS), "Also write a folder from which this runtime can run the model."
+    )
     output: Path | None = option(
         kinds.path("DIR"), "The folder to write.", otherwise="a new folder under ./runs"
     )

@@ -27,6 +27,7 @@ from yolo_edge.export.classes import keep_classes
 from yolo_edge.export.cpu_check import check_on_cpu
 from yolo_edge.export.engine_report import EngineReport
 from yolo_edge.export.folder import PAGE_FILE, earlier_report, require_replaceable, save
+from yolo_edge.export.handover.folder import hand_over, require_possible, warn_of_outdated
 from yolo_edge.export.int8_report import Int8Report
 from yolo_edge.export.options import ExportOptions
 from yolo_edge.export.pairs import ImagePair, most_different
@@ -59,14 +60,19 @@ def export_model(model: Path | None, options: ExportOptions) -> ExportResult:
     _refuse_conflicts(loaded, wanted, options)
     if options.classes:
         wanted = keep_classes(wanted, options.classes)
+    in_place = _changes_nothing(loaded, wanted) and not options.output
+    if options.for_:
+        require_possible(options.for_, wanted, loaded.path.parent if in_place else options.output)
     trained_on = wanted.description.trained_on
     dataset = load_dataset(options.data).for_models(trained_on) if options.data else None
     pictures = _gather_pictures(loaded, wanted, options, dataset)
     report, pairs = _first_report(loaded, wanted)
-    if _changes_nothing(loaded, wanted) and not options.output:
+    if in_place:
         report.engine = _checked_engine(wanted, loaded.path.parent, pictures)
         _announce(report.conclude())
         log.info("%s", "\n".join(report.engine.summary()) if report.engine else BUILT_LATER)
+        if options.for_:
+            hand_over(options.for_, wanted, pictures, loaded.path.parent)
         return ExportResult(loaded.path.parent, loaded.path, report)
 
     wanted = _fitted_to_footage(wanted, pictures, report)
@@ -101,6 +107,9 @@ def export_model(model: Path | None, options: ExportOptions) -> ExportResult:
     save(folder, wanted, report, pairs)
     _announce(verdict)
     log.info("%s\nWrote %s and %s.", "\n".join(report.details()), folder / MODEL_FILE, PAGE_FILE)
+    if options.for_:
+        hand_over(options.for_, wanted, pictures, folder)
+    warn_of_outdated(folder, options.for_)
     return ExportResult(folder, folder / MODEL_FILE, report)
 
 

@@ -7,6 +7,7 @@ import click
 
 from yolo_edge.cli.options import MODEL_HELP, model_options, options_of, together
 from yolo_edge.export import export
+from yolo_edge.export.handover import TARGETS
 from yolo_edge.export.options import ExportOptions
 from yolo_edge.model.description import Precision
 
@@ -26,6 +27,7 @@ _OUTPUT_HELP = f"{_DECLARED['output'].help}  [default: {_DECLARED['output'].othe
 @model_options
 @together(*_PRECISIONS)
 @options_of(ExportOptions, "calib", "data", "max_drop", "ranges", "classes", "batch", "dla")
+@click.option("--for", "for_", type=click.Choice(TARGETS), help=_DECLARED["for_"].help)
 @click.option("-o", "--output", metavar="DIR", help=_OUTPUT_HELP)
 def command(model: Path | None, **options: Any) -> None:
     click.echo(export(model, **options).folder)

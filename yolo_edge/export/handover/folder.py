@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from yolo_edge.calibration.pictures import Picture
+from yolo_edge.export.handover import TARGETS
 from yolo_edge.export.handover.sample import ExpectedBox, chosen_sample, expected_boxes
 from yolo_edge.export.handover.target import Target
 from yolo_edge.images.files import encode_image
@@ -81,6 +82,16 @@ def hand_over(name: str, model: OnnxModel, pictures: list[Picture], export_folde
     if not boxes:
         log.warning("The model finds nothing in the sample. Give --calib pictures of its objects.")
     return folder
+
+
+def warn_of_outdated(export_folder: Path, renewed: str | None) -> None:
+    """For an export that has just replaced an earlier one, and its folder for `renewed` alone."""
+    for name in TARGETS:
+        if name != renewed and (export_folder / name / MODEL_FILE).exists():
+            log.warning(
+                "%s still holds the earlier model. To renew it: yolo-edge export %s --for %s",
+                *(export_folder / name, export_folder, name),
+            )
 
 
 def _licence(model: OnnxModel) -> str:
