@@ -13,16 +13,21 @@ import numpy as np
 
 from benchmarks.streams import staged
 from yolo_edge import Detector, Streams
-from yolo_edge.runtime.backend import Forecast, Underway
+from yolo_edge.runtime.backend import Forecast, Recent, Underway
 
 SIMULATED_SECONDS = 0.003
 
 
 class SimulatedGpu(staged.StagingDetector):
+    def __init__(self):
+        super().__init__(SIMULATED_SECONDS)
+        self._copying = Recent()
+
     def start(self, frames):
         wait, ends_at = super().start(frames), self.ends_at
-        seconds = SIMULATED_SECONDS * len(frames)
-        forecast = Forecast(seconds, ends_at, self.copy_seconds, lambda: time.monotonic() > ends_at)
+        self._copying.add(self.copy_seconds)
+        seconds, copying = SIMULATED_SECONDS * len(frames), self._copying.typical
+        forecast = Forecast(seconds, ends_at, copying, lambda: time.monotonic() > ends_at)
         return Underway(wait, lambda: forecast)
 
 
@@ -57,7 +62,7 @@ def main(arguments=None):
         settings = {"backend": options.backend, "batch": staged.BATCH}
         opened = Detector(options.model, frame_sizes=[(1920, 1080)], **settings)
     else:
-        opened = nullcontext(SimulatedGpu(SIMULATED_SECONDS))
+        opened = nullcontext(SimulatedGpu())
 
     print("| Backend | Overlap | Results a second | Median age, ms | 99th percentile |")
     print("|---|---|---|---|---|")

@@ -50,6 +50,17 @@ def test_the_moment_to_start(clock, ready, really_ends, asked_at, starts, return
     assert clock.now == pytest.approx(returns_at, abs=0.0011)
 
 
+def test_a_copy_that_overruns_pauses_the_overlap_for_eight_batches(clock):
+    pacing, started = overlap.LiveOverlap(), []
+    for copy in [COPY, 5 * COPY, *[COPY] * 9]:
+        running = Forecast(NETWORK, clock.now + NETWORK, COPY, lambda: False)
+        started.append(pacing.wait_to_start(running, lambda: 1))
+        clock.now = max(running.ends_at, clock.now + copy)
+        pacing.caller_leaves()
+        pacing.caller_returns()
+    assert started == [True, True, *[False] * 8, True]
+
+
 class TimedGpu(FixedDetector):
     """Notes when each batch was taken. The camera always has a newer frame by the next."""
 

@@ -3,16 +3,18 @@
 Taken sooner, they would grow old behind the running batch. Taken later, the GPU would stand idle.
 """
 
+import math
 import time
-from collections import deque
 from collections.abc import Callable
 
 from yolo_edge.runtime.backend import Forecast, Recent
 
 # Seconds between looks at a GPU that may end sooner than it was expected to.
 _LOOK = 0.001
-# A caller counts as slow for this many batches after it last was.
-_REMEMBERED = 8
+# The batches that go without overlap, after it has made a frame older or would have.
+_PAUSE = 8
+# The share of its time by which a batch may end late, and still count as on time.
+_LEEWAY = 0.1
 
 
 class LiveOverlap:
@@ -20,32 +22,41 @@ class LiveOverlap:
 
     def __init__(self) -> None:
         self.preparing = Recent()  # seconds for a frame, before the backend is given it
-        self._absences: deque[float] = deque([0.0], _REMEMBERED)
+        self._absence = 0.0
         self._left_at: float | None = None
+        self._due = math.inf
+        self._paused_for = 0
 
     def caller_leaves(self) -> None:
+        """Called as a batch's results are ready."""
         self._left_at = time.monotonic()
+        # On a busy host, a copy that overruns holds up the results of two batches.
+        self._paused_for = _PAUSE if self._left_at > self._due else max(0, self._paused_for - 1)
+        self._due = math.inf
 
     def caller_returns(self) -> None:
         if self._left_at is not None:
-            self._absences.append(time.monotonic() - self._left_at)
-            self._left_at = None
+            self._absence, self._left_at = time.monotonic() - self._left_at, None
 
     def is_stale(self, running: Forecast) -> bool:
         """Whether a batch has waited for the caller for longer than a new one would take."""
-        return self._absences[-1] > 2 * running.seconds
+        return self._absence > 2 * running.seconds
 
     def wait_to_start(self, running: Forecast, ready: Callable[[], int]) -> bool:
         """Waits until it is time to take the frames that are `ready`, and then says True.
 
         False means that the results of the `running` batch should come first.
         """
-        if max(self._absences) > running.seconds:
-            return False  # A batch that was started ahead would end up waiting for the caller.
+        if self._absence > running.seconds:
+            self._paused_for = _PAUSE  # A batch that was started ahead would wait for the caller.
+        if self._paused_for:
+            return False
         while (left := running.ends_at - time.monotonic()) > 0 and not running.is_done():
             needed = ready() * (self.preparing.typical + running.copy_seconds)
+            if left < needed / 2:
+                return False  # The running batch's results would lose more than the next gains.
             if left <= needed:
-                # Any later, the running batch's results would lose more than the next one gains.
-                return left >= needed / 2
+                self._due = running.ends_at + max(needed, _LEEWAY * running.seconds)
+                return True
             time.sleep(min(_LOOK, left - needed))
         return False
