@@ -152,16 +152,19 @@ def _channel_ids(network: FloatNetwork) -> dict[str, Indices]:
 
     for node in network.nodes:
         sources = [ids[name] for name in network.computed_inputs(node)]
-        width = network.shapes[node.output[0]][1]
+        shape = network.shapes[node.output[0]]
+        # Only feature maps have channels. A transformer's other tensors are never scaled.
+        has_channels = len(shape) == 4 or node.op_type == "Conv"
+        width = shape[1] if has_channels else 1
         if node.op_type == "Conv":
             made = np.arange(unused, unused + width)
             unused += width
-        elif (passed := channels_of(node, sources)) is not None:
+        elif has_channels and (passed := channels_of(node, sources)) is not None:
             made = passed
         else:
             same.join([_FIXED, *np.concatenate(sources).tolist()])
             made = np.full(width, _FIXED)
-        ids[node.output[0]] = made
+        ids |= dict.fromkeys(node.output, made)
     for output in network.outputs:
         same.join([_FIXED, *ids[output].tolist()])
     leaders = np.array([same.leader(channel) for channel in range(unused)])

@@ -109,8 +109,9 @@ class Placer:
                 int8 = owner in int8_convs
             else:
                 # The rest follow their readers, so that no value is quantised for nothing.
+                is_sum = node.op_type == "Add" and len(self.network.computed_inputs(node)) == 2
                 int8 = (
-                    (node.op_type in DATA_MOVEMENT_OPS or node.op_type == "Add")
+                    (node.op_type in DATA_MOVEMENT_OPS or is_sum)
                     and output not in self.network.outputs
                     and all((reader.name, output) in reads for reader in self._consumers[output])
                 )

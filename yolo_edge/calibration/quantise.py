@@ -105,6 +105,8 @@ def quantise(model: OnnxModel, pictures: list[Picture], options: Int8Options) ->
         )
     # Equalising has changed the values that the FP16 layers will hold.
     fp32_nodes = overflowing_nodes(network, pictures)
+    if model.description.has_queries:  # Its norms and positions need FP32 at any range.
+        fp32_nodes = tuple(dict.fromkeys((*model.build.fp32_nodes, *fp32_nodes)))
     build = structs.replace(model.build, precision="int8", fp32_nodes=fp32_nodes)
     # The scales hold at any size, so the export keeps its full one.
     result = resized(

@@ -105,8 +105,8 @@ class _Checker:
             else:
                 yield 5, len(before | after) == 1 and (bool(after) or self._dla)
         elif node.op_type == "Add" and node.input[1] in self._stored:
-            # With no Q after it, it is the network's own, as in hard swish.
-            if self._output_scales(node):
+            # Any other is the network's own, as in hard swish or HGNet's affine blocks.
+            if node.input[1].endswith(".shift"):
                 pointwise = self._producers[node.input[0]].op_type in ("LeakyRelu", "Mul")
                 yield 2, pointwise and not self._stored[node.input[1]].dims and not self._dla
         elif node.op_type == "Add" and self._dla:

@@ -13,6 +13,7 @@ from yolo_edge.datasets.dataset import spread
 from yolo_edge.model.activations import sigmoid
 from yolo_edge.model.codings import CODINGS
 from yolo_edge.model.description import Description
+from yolo_edge.model.queries import same_queries
 from yolo_edge.runtime.decode import class_scores
 from yolo_edge.support.arrays import Floats, Indices
 
@@ -41,7 +42,11 @@ def measure_sensitivity(
         results = raw_heads(calibrated.to_proto([name]), description, chosen)
         errors[name] = 0.0
         for heads, reference in zip(results, references, strict=True):
-            noisy = anchor_rows(heads, description)[reference.anchors]
+            rows = anchor_rows(heads, description)
+            same = (
+                same_queries(reference.rows, rows) if description.has_queries else reference.anchors
+            )
+            noisy = rows[same]
             errors[name] += _divergence(reference.rows, noisy, description)
     total = sum(errors.values()) or 1
     return {name: error / total for name, error in errors.items()}
