@@ -27,7 +27,7 @@ from yolo_edge.loading.checkpoint import BEST_FILE, Checkpoint
 from yolo_edge.loading.published import PUBLISHED
 from yolo_edge.sources import Reader
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 NAMES = ("person", "car", "bicycle", "dog")
 _OUTPUT_OPTIONS = (
     "-o",

@@ -142,6 +142,11 @@ def test_links_lead_somewhere(page):
     assert not broken
 
 
-def test_the_readme_leads_to_every_page():
-    linked = {token.attrs.get("href") for token, _ in manual.tokens(ROOT / "README.md")}
-    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} <= linked
+@pytest.mark.parametrize(
+    ("index", "pages"),
+    [("README.md", "docs/*.md"), ("docs/evidence/README.md", "docs/evidence/*.md")],
+)
+def test_a_readme_leads_to_every_page(index, pages):
+    index = ROOT / index
+    linked = {index.parent / token.attrs.get("href", "") for token, _ in manual.tokens(index)}
+    assert set(ROOT.glob(pages)) - {index} <= linked
