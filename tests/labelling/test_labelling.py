@@ -270,6 +270,7 @@ def test_version_1_of_the_record_opens_and_a_newer_one_is_refused(out):
     (out / "model-labels.json").write_text(text)
     (labels,) = ModelLabels.of(out).labelled.values()
     assert (labels.boxes, labels.unsure) == ([], [("person", *place(20), 0.2)])
-    (out / "model-labels.json").write_text(text.replace('"version":1', '"version":9'))
-    with pytest.raises(YoloEdgeError, match="Upgrade"):
-        ModelLabels.of(out)
+    for old, new, cause in (('n":1', 'n":9', "Upgrade"), ('{"020', '{"../020', "damaged")):
+        (out / "model-labels.json").write_text(text.replace(old, new))
+        with pytest.raises(YoloEdgeError, match=cause):
+            ModelLabels.of(out)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
@@ -26,6 +26,7 @@ RECORD = "model-labels.json"
 # A labelling tool may round a box that nobody touched by this many pixels.
 _ROUNDING = 0.51
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+_FileName = Annotated[str, msgspec.Meta(pattern="^[^/]+$")]
 
 
 class ScoredBox(NamedTuple):
@@ -69,8 +70,8 @@ class ModelLabels(msgspec.Struct, kw_only=True):
 
     version: int = 1
     format: str
-    labelled: dict[str, ImageLabels] = {}
-    unfinished: dict[str, ImageLabels] = {}
+    labelled: dict[_FileName, ImageLabels] = {}
+    unfinished: dict[_FileName, ImageLabels] = {}
 
     @classmethod
     def of(cls, folder: Path) -> "ModelLabels | None":

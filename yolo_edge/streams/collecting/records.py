@@ -31,7 +31,7 @@ class CollectedFrame(msgspec.Struct, frozen=True, kw_only=True):
     version: int = 1
     image: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*\.jpg$")]
     source: str
-    series: str
+    series: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
     time: float
     position: float | None
     reason: Reason
