@@ -4,6 +4,7 @@ A track has five small Kalman filters, each with a value and its rate of change:
 y, the logarithms of width and height, and the score. Noise in x and y is in units of the object's
 size, so that near and far objects behave alike. All filters live in one array with a column for
 each track, because a frame's time goes on the number of numpy calls and hardly on their sizes.
+For the same reason, all that is linear in the state comes out of one matrix product.
 """
 
 import math
@@ -19,56 +20,78 @@ from yolo_edge.support.arrays import Doubles, Floats, Indices
 _VALUE, _RATE = slice(0, 5), slice(5, 10)
 _VALUE_VARIANCE, _COVARIANCE, _RATE_VARIANCE = slice(10, 15), slice(15, 20), slice(20, 25)
 _CENTRE, _VELOCITY, _VELOCITY_VARIANCE = slice(0, 2), slice(5, 7), slice(20, 22)
-_LOG_WIDTH, _LOG_HEIGHT, SCORE = 2, 3, 4
+_LOG_WIDTH, _LOG_HEIGHT, _USUAL_SCORE = 2, 3, 4
 _HIDDEN = 25  # Seconds since the track last had a box.
 _HANDICAP = 26  # Added to the cost of every box.
 _RESTLESSNESS = 27  # Multiplies the random changes of speed.
 _ONE = 28
 _NOISE = slice(29, 34)  # The variance of a clear box's errors, which is the same for all tracks.
 _ROWS = 34
+# The further rows of a prediction.
+_SPREAD = slice(34, 39)  # The variance of a box's distance from the value, times `_TAIL_START`.
+_MINUS_LOG_AREA = slice(39, 44)  # For x and y. It is 0 for the others.
+_PRIOR, _ALLOWANCE = slice(44, 46), slice(46, 48)  # Each has a factor of the score, and a constant.
+_CLEAR_SCORE = 48
+_PREDICTED_ROWS = 49
+# The rows of measured boxes: the squares of the five values, the values, and 1.
+_SQUARES, _MEASURED, _SIDES, _SCORE_AND_ONE = slice(0, 5), slice(5, 10), slice(7, 9), slice(9, 11)
+SCORE = 9
 
 # Variances for x, y, width, height and score. docs/counting.md says how they were fitted.
 _BOX_NOISE = np.square([[0.052], [0.06], [0.105], [0.039], [0.18]])
+_MOST_BOX_NOISE = 9 * _BOX_NOISE
 _DRIFT_A_SECOND = np.square([0.04, 0.09, 0.17, 0.055, 0.42])
 _RATE_DRIFT_A_SECOND = np.square([0.28, 0.32, 0.038, 0.038, 0])
 _FIRST_RATE_VARIANCE = np.square([1.25, 1.25, 0.12, 0.12, 0])
-_SLOWING_SECONDS = 6.0
+_SLOWING_SECONDS = 20.0
 
 # A pair's cost is a Student-t likelihood, whose long tails forgive a box that is partly hidden.
-_TAIL_START, _TAIL_WEIGHT = 6.6, 4.6
-_VAGUENESS_COSTS = np.full(5, 0.5)
-_HIDDEN_COST_A_SECOND = 1.0
-_UNCONFIRMED_COST = 4.5
-_MATCH_REWARD, _LONG_STEP_REWARD, _SCORE_REWARD = 3.7, 3.0, 5.6
-# A hidden track wants a box with a clear score: faint ones are mostly parts of its neighbours.
-_CLEAR_SCORE, _HIDDEN_SCORE_REWARD = 0.8, 5.5
+# It is the logarithm of 1 + distance² / `_TAIL_START`, and all other costs are on that scale.
+_TAIL_START = 6.6
+_VAGUENESS_COSTS = np.full(5, 0.11)
+_HIDDEN_COST_A_SECOND = 0.12
+_UNCONFIRMED_COST = 1.0
+_MATCH_REWARD, _LONG_STEP_REWARD, _SCORE_REWARD = 0.8, 0.65, 1.2
 _LONG_STEP = 0.2
-_FAINT_ALLOWANCE, _IN_SIGHT_SECONDS = 4.0, 0.15
+# A hidden track wants a box with a good score: faint ones are mostly parts of its neighbours.
+_GOOD_SCORE, _SCORE_REWARD_A_SECOND = 0.7, 0.5
+# A track may pay this much more for a faint box that no other wants, until it has been hidden.
+_FAINT_ALLOWANCE, _IN_SIGHT_SECONDS = 0.9, 0.3
 
-# How much less a faint box, and one far from where it was expected, moves its track.
-_FAINT_NOISE_POWER, _OUTLIER_NOISE = -3.4, 0.08
+# How much less a faint box moves its track.
+_FAINT_NOISE_POWER = np.array(-3.4)
 # A box is not faint if it scores this many times its track's usual score.
 _USUAL_SCORE_RANGE = 1.6
 # The share of the tracks' common error that is put down to the camera, in place and in speed.
 _CAMERA_SHIFT, _CAMERA_SPEED = 0.5, 4.5
-_LEAST_SHAKE, _HALF_SHAKE, _RESTLESSNESS_A_SHAKE = 0.5, 1.0, 0.56
+_LEAST_SHAKE, _HALF_SHAKE, _RESTLESSNESS_A_SHAKE = 1.0, 1.0, 0.56
+# A camera that has been steady is checked only this often.
+_CALM_SECONDS = 0.4
 # The box noise grows until the mean error is this many of its expected deviations.
-_USUAL_ERROR, _LEARNING_RATE = 0.73, 0.3
+_USUAL_ERROR, _LEARNING_RATE = 0.73, 0.45
 
+# numpy takes these in half the time that it needs for plain numbers.
+_UNITY, _MINUS_TWO, _SECOND_PLACE = np.array(1.0), np.array(-2.0), np.array(0.01)
 _ONES = np.ones(5)
-# Its product with the values has minus the area's logarithm for x and y, and 0 for the others.
-_MINUS_LOG_AREA = np.outer([1, 1, 0, 0, 0], [0.0, 0, -1, -1, 0])
-_CORNERS_TO_CENTRE_AND_SIDES = np.array(
-    [[0.5, 0, 0.5, 0], [0, 0.5, 0, 0.5], [-1, 0, 1, 0], [0, -1, 0, 1], [0, 0, 0, 0]]
-)
+_CORNERS_TO_MEASURED = np.zeros((11, 4))
+_CORNERS_TO_MEASURED[5:9] = [[0.5, 0, 0.5, 0], [0, 0.5, 0, 0.5], [-1, 0, 1, 0], [0, -1, 0, 1]]
+# Sides and scores outside this range, and NaN, are no detection.
+LEAST, MOST = 1e-5, 1e6
 
 
-def measure(xyxy: Floats, scores: Floats) -> Doubles:
-    """Boxes that have an area as the filters see them, with the shape (5, boxes)."""
-    measured: Doubles = _CORNERS_TO_CENTRE_AND_SIDES.dot(xyxy.T)
-    sides = measured[_LOG_WIDTH:SCORE]
-    np.log(sides, out=sides)
+def measure(xyxy: Floats, scores: Floats) -> Doubles | None:
+    """Boxes as the filters see them, with a column for each. None if any box is no detection."""
+    # argmin and argmax find a NaN too, and are much quicker than min and max.
+    if not -MOST < xyxy.item(xyxy.argmin()) <= xyxy.item(xyxy.argmax()) < MOST:
+        return None
+    measured: Doubles = _CORNERS_TO_MEASURED.dot(xyxy.T)
     measured[SCORE] = scores
+    positive = measured[_SIDES.start : SCORE + 1]
+    if not LEAST < positive.item(positive.argmin()) <= positive.item(positive.argmax()) < 2 * MOST:
+        return None
+    sides = measured[_SIDES]
+    np.log(sides, sides)
+    measured[-1] = _UNITY
     return measured
 
 
@@ -81,6 +104,8 @@ class Motion:
     def __init__(self) -> None:
         self._state: Doubles = np.zeros((_ROWS, 0))
         self._step = 0.0
+        self._unwatched = 0.0
+        self._noise: Doubles = _BOX_NOISE
         # How far the tracks have lately erred in one direction: near 0 for a fixed camera.
         self._shake = 0.0
         self._newcomer = np.zeros((_ROWS, 1))
@@ -91,33 +116,28 @@ class Motion:
 
     def advance(self, seconds: float) -> None:
         self._step = seconds
-        self._state = _transition(round(seconds, 3)).dot(self._state)
+        self._predicted = _transition(round(seconds * 1000)).dot(self._state)
+        self._state = self._predicted[:_ROWS]
 
     def costs(self, measured: Doubles) -> Doubles:
         """The cost of giving each box to each track, as (tracks, boxes). Under 0 is worth it."""
-        state = self._state
-        value, noise = state[_VALUE], state[_NOISE]
-        variance = state[_VALUE_VARIANCE] + noise
-        self._per_area = np.exp(_MINUS_LOG_AREA.dot(value))
-        self._weights = weights = self._per_area / variance
+        predicted = self._predicted
+        value, spread = predicted[_VALUE], predicted[_SPREAD]
+        self._per_area = np.exp(predicted[_MINUS_LOG_AREA])
+        self._weights = weights = self._per_area / spread
         # The weighted squares of all differences, as a² - 2ab + b², are one matrix product.
         weighted = weights * value
-        of_tracks = np.concatenate((weights, weighted, _ONES.dot(weighted * value)[None]))
-        of_boxes = np.empty((11, measured.shape[1]))
-        of_boxes[:5], of_boxes[5:10], of_boxes[10] = measured * measured, measured * -2, 1
-        costs: Doubles = np.log1p(of_tracks.T.dot(of_boxes) * (1 / _TAIL_START))
-        costs *= _TAIL_WEIGHT
+        own_squares = _ONES.dot(weighted * value)[None]
+        of_tracks = np.concatenate((weights, weighted * _MINUS_TWO, own_squares))
+        np.square(measured[_MEASURED], measured[_SQUARES])
+        costs: Doubles = of_tracks.T.dot(measured)
+        np.abs(costs, costs)  # Rounding may take the distance of a tiny box far under 0.
+        np.log1p(costs, costs)
 
-        hidden = state[_HIDDEN] - round(self._step, 3)
-        self._allowance = np.where(hidden < _IN_SIGHT_SECONDS, _FAINT_ALLOWANCE, 0.0)
-        fussiness = np.minimum(hidden, 1.0) * _HIDDEN_SCORE_REWARD
-        reward = _MATCH_REWARD + _LONG_STEP_REWARD * min(1, self._step / _LONG_STEP)
-        for_any_box = _VAGUENESS_COSTS.dot(np.log(variance / noise)) + state[_HANDICAP] - reward
-        for_any_box += hidden * _HIDDEN_COST_A_SECOND
-        for_any_box += fussiness * np.minimum(state[SCORE], _CLEAR_SCORE)
-        for_its_score = -_SCORE_REWARD - fussiness
-        # The last two rows of `of_boxes` are -2 times the score, and 1.
-        costs += np.array((for_its_score / -2, for_any_box)).T.dot(of_boxes[9:])
+        prior = predicted[_PRIOR]
+        for_any_box = prior[1]
+        for_any_box += _VAGUENESS_COSTS.dot(np.log(spread / predicted[_NOISE]))
+        costs += prior.T.dot(measured[_SCORE_AND_ONE])
         return costs
 
     def with_second_chance(self, costs: Doubles, measured: Doubles) -> Doubles:
@@ -125,89 +145,96 @@ class Motion:
 
         Such pairs get a cost just under 0, so that they never displace a better one.
         """
-        allowance = self._allowance[:, None].dot(1.0 - measured[SCORE:])
-        lowered: Doubles = np.minimum(costs, (costs - allowance) * 0.01)
-        return lowered
+        lowered = costs - self._predicted[_ALLOWANCE].T.dot(measured[_SCORE_AND_ONE])
+        lowered *= _SECOND_PLACE
+        best: Doubles = np.minimum(costs, lowered)
+        return best
 
     def hidden_cost(self, track: int) -> float:
         """The part of a track's costs that is for the time since it was last seen."""
-        return (self._state.item(_HIDDEN, track) - self._step) * _HIDDEN_COST_A_SECOND
+        return self._state.item(_HIDDEN, track) * _HIDDEN_COST_A_SECOND
 
-    def correct(self, measured: Doubles, boxes: Indices, matched: Doubles) -> None:
+    def correct(self, measured: Doubles, boxes: Indices, matched: Doubles, matches: int) -> None:
         """Moves each track towards its box. `matched` is 1 for a track that has one, else 0."""
-        state = self._state
-        observed = measured.take(boxes, axis=1, mode="clip")
-        self._errors = errors = (observed - state[_VALUE]) * matched
-        distance = _ONES.dot(errors * errors * self._weights)
-        usual = np.minimum(state[SCORE] * _USUAL_SCORE_RANGE, 1.0)
-        faintness = np.minimum(observed[SCORE] / usual, 1.0)
-        doubt = faintness**_FAINT_NOISE_POWER * (1.0 + _OUTLIER_NOISE * distance)
-        variance, covariance = state[_VALUE_VARIANCE], state[_COVARIANCE]
-        trust = matched / (variance + state[_NOISE] * doubt)
-        errors = self._follow_camera(errors, trust, int(np.count_nonzero(matched)))
+        state = self._predicted
+        value, variance, covariance = state[_VALUE], state[_VALUE_VARIANCE], state[_COVARIANCE]
+        observed = measured[_MEASURED].take(boxes, 1, None, "clip")
+        self._errors = errors = observed - value
+        clear = np.minimum(state[_CLEAR_SCORE], _UNITY)
+        doubt = np.minimum(observed[_USUAL_SCORE] / clear, _UNITY) ** _FAINT_NOISE_POWER
+        trust = matched / (variance + self._noise.dot(doubt[None]))
+        self._follow_camera(errors, trust, matches)
 
         value_gain, rate_gain = variance * trust, covariance * trust
-        state[_VALUE] += value_gain * errors
-        state[_RATE] += rate_gain * errors
-        state[_RATE_VARIANCE] -= rate_gain * covariance
+        rate, rate_variance, hidden = state[_RATE], state[_RATE_VARIANCE], state[_HIDDEN]
+        value += value_gain * errors
+        rate += rate_gain * errors
+        rate_variance -= rate_gain * covariance
         covariance -= value_gain * covariance
         variance -= value_gain * variance
-        state[_HIDDEN] *= 1.0 - matched
+        hidden -= hidden * matched
 
-    def _follow_camera(self, errors: Doubles, trust: Doubles, matches: int) -> Doubles:
+    def _follow_camera(self, errors: Doubles, trust: Doubles, matches: int) -> None:
         """Moves all tracks, hidden ones too, by the error that the matched ones share.
 
-        Returns what is left of the errors.
+        It takes that part out of `errors`.
         """
-        share_of_a_second = self._step / (self._step + 1)
+        self._unwatched += self._step
+        if self._shake < _LEAST_SHAKE and self._unwatched < _CALM_SECONDS:
+            return
+        share_of_a_second, self._unwatched = self._unwatched / (self._unwatched + 1), 0.0
         if matches < 3:
             self._shake -= self._shake * share_of_a_second
-            return errors
+            return
         per_area = self._per_area[0]
-        weight_x, weight_y = trust[_CENTRE].dot(per_area).tolist()
-        pull_x, pull_y = (trust * errors)[_CENTRE].dot(per_area).tolist()
+        weight_x, weight_y = trust.dot(per_area).tolist()[_CENTRE]
+        pull_x, pull_y = (trust * errors).dot(per_area).tolist()[_CENTRE]
         shift_x, shift_y = pull_x / weight_x, pull_y / weight_y
         significance = min(10.0, shift_x * pull_x + shift_y * pull_y)
         self._shake += (significance - self._shake) * share_of_a_second
-
         if self._shake < _LEAST_SHAKE:
-            return errors
+            return
 
         belief = matches / (matches + 3) * self._shake / (self._shake + _HALF_SHAKE)
         belief *= math.sqrt(min(1, self._step / _LONG_STEP))
-        shift = np.zeros((10, 1))
-        shift[0], shift[1] = shift_x * belief * _CAMERA_SHIFT, shift_y * belief * _CAMERA_SHIFT
         # After a long step, the full share would overshoot.
-        speed = belief * min(_CAMERA_SPEED, 1 / self._step)
-        shift[5], shift[6] = shift_x * speed, shift_y * speed
-        self._state[:10] += shift
-        return errors - shift[_VALUE]
+        place, speed = belief * _CAMERA_SHIFT, belief * min(_CAMERA_SPEED, 1 / self._step)
+        shift = np.zeros((10, 1))
+        shift[0, 0], shift[1, 0] = shift_x * place, shift_y * place
+        shift[5, 0], shift[6, 0] = shift_x * speed, shift_y * speed
+        moved = shift.repeat(len(per_area), 1)
+        self._state[:10] += moved
+        errors -= moved[_VALUE]
 
-    def learn(self, tracks: Sequence[int]) -> None:
-        """Fits the noise, and a newcomer's speed, to tracks that `correct` has just moved."""
-        state = self._state.take(tracks, axis=1)
-        deviations = (np.abs(self._errors) * np.sqrt(self._weights)).take(tracks, axis=1)
-        excess = (np.minimum(deviations, 2) - _USUAL_ERROR).sum(1, keepdims=True)
-        noise = self._newcomer[_NOISE] * np.exp(excess * (_LEARNING_RATE / (len(tracks) + 3)))
-        noise = np.minimum(np.maximum(noise, _BOX_NOISE), 9 * _BOX_NOISE)
-        self._state[_NOISE] = self._newcomer[_NOISE] = self._newcomer[_VALUE_VARIANCE] = noise
+    def learn(self, followed: Doubles) -> None:
+        """Fits the noise, and a newcomer's speed, to the tracks for which `followed` is 1.
+
+        They must be among those that `correct` has just moved.
+        """
+        if not (count := float(followed.dot(followed))):
+            return
+        state, newcomer = self._state, self._newcomer
+        deviations = np.abs(self._errors) * np.sqrt(self._weights * _TAIL_START)
+        excess = np.minimum(deviations, 2.0).dot(followed) - _USUAL_ERROR * count
+        growth = np.exp(excess * (_LEARNING_RATE / (count + 3)))
+        noise = np.minimum(np.maximum(self._noise * growth[:, None], _BOX_NOISE), _MOST_BOX_NOISE)
+        self._noise = state[_NOISE] = newcomer[_NOISE] = newcomer[_VALUE_VARIANCE] = noise
 
         velocity = state[_VELOCITY]
-        self._newcomer[_VELOCITY, 0] = 0.9 * velocity.sum(1) / (len(tracks) + 2)
-        squares = (velocity * velocity).dot(self._per_area[0].take(tracks)) / len(tracks)
-        variance = self._newcomer[_VELOCITY_VARIANCE, 0]
-        variance += 0.3 * (_FIRST_RATE_VARIANCE[:2] + squares - variance)
-        restlessness = 1 + _RESTLESSNESS_A_SHAKE * self._shake
-        self._state[_RESTLESSNESS] = self._newcomer[_RESTLESSNESS] = restlessness
+        newcomer[_VELOCITY, 0] = velocity.dot(followed) * (0.9 / (count + 2))
+        squares = (velocity * velocity).dot(self._per_area[0] * followed) / count
+        variance = newcomer[_VELOCITY_VARIANCE, 0]
+        variance += _LEARNING_RATE * (_FIRST_RATE_VARIANCE[:2] + squares - variance)
+        state[_RESTLESSNESS] = newcomer[_RESTLESSNESS] = 1 + _RESTLESSNESS_A_SHAKE * self._shake
 
-    def add(self, measured: Doubles) -> None:
-        """Starts an unconfirmed track at each box, after the others."""
-        added = self._newcomer.repeat(measured.shape[1], axis=1)
-        added[_VALUE] = measured
-        self._state = np.concatenate((self._state, added), axis=1)
+    def add(self, measured: Doubles, boxes: Sequence[int]) -> None:
+        """Starts an unconfirmed track at each of these boxes, after the others."""
+        added = self._newcomer.repeat(len(boxes), 1)
+        added[_VALUE] = measured[_MEASURED].take(boxes, 1)
+        self._state = np.concatenate((self._state, added), 1)
 
     def keep(self, tracks: Sequence[int]) -> None:
-        self._state = self._state.take(np.array(tracks, np.intp), axis=1)
+        self._state = self._state.take(np.array(tracks, np.intp), 1)
 
     def confirm(self, track: int) -> None:
         self._state[_HANDICAP, track] = 0
@@ -220,7 +247,7 @@ class Motion:
         """Expects the track at this box and at rest, however long it has been hidden."""
         x1, y1, x2, y2 = box
         column = self._state[:, track]
-        column[:SCORE] = (x1 + x2) / 2, (y1 + y2) / 2, math.log(x2 - x1), math.log(y2 - y1)
+        column[:_USUAL_SCORE] = (x1 + x2) / 2, (y1 + y2) / 2, math.log(x2 - x1), math.log(y2 - y1)
         column[_RATE] = column[_COVARIANCE] = 0
         column[_VALUE_VARIANCE] = column[_NOISE]
         column[_RATE_VARIANCE] = 0.2 * _RATE_DRIFT_A_SECOND
@@ -229,7 +256,7 @@ class Motion:
     def boxes(self) -> list[list[float]]:
         """Each track's smoothed box, as (x1, y1, x2, y2)."""
         centre = self._state[_CENTRE]
-        half = np.exp(self._state[_LOG_WIDTH:SCORE]) * 0.5
+        half = np.exp(self._state[_LOG_WIDTH:_USUAL_SCORE]) * 0.5
         boxes: list[list[float]] = np.concatenate((centre - half, centre + half)).T.tolist()
         return boxes
 
@@ -241,7 +268,30 @@ class Motion:
 
 
 @lru_cache(maxsize=512)
-def _transition(seconds: float) -> Doubles:
+def _transition(milliseconds: int) -> Doubles:
+    """The matrix that makes a state's prediction for this much later."""
+    seconds = milliseconds / 1000
+    moved = _movement(seconds)
+    matrix = np.zeros((_PREDICTED_ROWS, _ROWS))
+    matrix[:_ROWS] = moved
+    matrix[_SPREAD] = (moved[_VALUE_VARIANCE] + moved[_NOISE]) * _TAIL_START
+    matrix[_MINUS_LOG_AREA][_CENTRE] = -moved[_LOG_WIDTH] - moved[_LOG_HEIGHT]
+    matrix[_CLEAR_SCORE] = moved[_USUAL_SCORE] * _USUAL_SCORE_RANGE
+
+    for_its_score, for_any_box = matrix[_PRIOR]
+    for_its_score[[_HIDDEN, _ONE]] = -_SCORE_REWARD_A_SECOND, -_SCORE_REWARD
+    reward = _MATCH_REWARD + _LONG_STEP_REWARD * min(1, seconds / _LONG_STEP)
+    least_vagueness = _VAGUENESS_COSTS.sum() * math.log(_TAIL_START)
+    a_second = _HIDDEN_COST_A_SECOND + _SCORE_REWARD_A_SECOND * _GOOD_SCORE
+    for_any_box[[_HANDICAP, _HIDDEN, _ONE]] = 1, a_second, -reward - least_vagueness
+
+    for_its_score, for_any_box = matrix[_ALLOWANCE]
+    for_its_score[_ONE] = -_FAINT_ALLOWANCE
+    for_any_box[[_HIDDEN, _ONE]] = -_FAINT_ALLOWANCE / _IN_SIGHT_SECONDS, _FAINT_ALLOWANCE
+    return matrix
+
+
+def _movement(seconds: float) -> Doubles:
     """The matrix that moves a state on by this time: values, variances and clocks at once."""
     kept = math.exp(-seconds / _SLOWING_SECONDS)
     reach = _SLOWING_SECONDS * (1 - kept)

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import TYPE_CHECKING
 
 import lap
 import numpy as np
 
-from yolo_edge.analytics.candidates import covered_share, usable_rows
+from yolo_edge.analytics.candidates import MAX_BOXES, covered_share, usable_rows
 from yolo_edge.analytics.motion import SCORE, Motion, measure
 from yolo_edge.analytics.track import Track
 from yolo_edge.detections import Detections
@@ -28,19 +27,22 @@ OUTAGE_SECONDS = 3.0
 # Scores are taken as shares of the best recent one, so that strong and weak detectors look alike.
 _LEAST_BEST_SCORE, _BEST_SCORE_SECONDS = 0.5, 60.0
 # A box that lies inside a tracked one is mostly a part of it, so its bar is higher.
-_BAR, _BAR_WHEN_COVERED = 0.2, 0.5
+_BAR, _BAR_WHEN_COVERED = 0.25, 0.45
 _ENOUGH_EVIDENCE, _EVIDENCE_SECONDS = 0.28, 0.1
 _LEAST_SHOWN_SCORE = 0.14
 # A newly confirmed track is a hidden one come back, if their cost is under this.
-_RETURN_COST = 1.0
-_OTHER_CLASS_COST = 3.0
+_RETURN_COST = 0.2
+_OTHER_CLASS_COST = 0.65
 
 # How long a track waits for its next box. The longer it was seen, the longer it waits.
 _UNCONFIRMED_WAIT, _LEAST_WAIT, _WAIT_A_SECOND_SEEN = 0.25, 0.4, 1.5
 _STILL_WAIT_A_SECOND, _MOST_STILL_WAIT = 3.0, 300.0
-_REVIEW_SECONDS = 0.3
+_REVIEW_SECONDS, _REST_SECONDS = 0.5, 1.0
+# A time may go back by this much. More is an outage, and so much is taken to pass in one.
+_SHORT_GAP = 0.3
 # Tracks that are slower, in their sizes a second, are looked for again after an outage.
 _RESTING_SPEED = 0.15
+_ZERO = np.array(0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class _Frame:
     measured: Doubles
     scores: list[float]
     classes: list[int]
-    taken: list[bool]
+    taken: list[int]
 
 
 class Tracker:
@@ -88,7 +90,7 @@ class Tracker:
         self.tracks: list[Track] = []
         self._motion = Motion()
         self._time: float | None = None
-        self._reviewed = -math.inf
+        self._reviewed = self._rest_checked = -math.inf
         self._best_score = _LEAST_BEST_SCORE
         self._last_id = 0
         self._classes_seen: set[int] = set()
@@ -97,14 +99,12 @@ class Tracker:
         """Takes the next frame, also one with no boxes. `time` is in seconds, on any clock."""
         step = self._advance(time)
         classes: list[int] = detections.class_id.tolist()
-        followed: list[int] = []
-        frame = self._usable(detections, classes) if classes else None
-        if frame:
+        if classes and (frame := self._usable(detections, classes)):
             if self.tracks:
-                followed = self._match(frame, step)
+                self._match(frame, step)
             self._start_tracks(frame)
         if self.clock - self._reviewed > _REVIEW_SECONDS:
-            self._review(followed)
+            self._review()
         return self._labelled(detections, classes)
 
     def boxes(self) -> list[list[float]]:
@@ -122,9 +122,9 @@ class Tracker:
             raise YoloEdgeError(f"A frame's time must be a number of seconds, but is {time!r}.")
         step = 0.0 if self._time is None else float(time) - self._time
         self._time = float(time)
-        if not -_REVIEW_SECONDS <= step <= OUTAGE_SECONDS:
+        if not -_SHORT_GAP <= step <= OUTAGE_SECONDS:
             self._keep_only_resting_tracks()
-            step = _REVIEW_SECONDS
+            step = _SHORT_GAP
         # Every frame gets a time of its own, by which tracks show that they were seen in it.
         step = max(step, 1e-3)
         self.clock += step
@@ -145,49 +145,57 @@ class Tracker:
         present = set(classes)
         self._classes_seen |= present
         rows: Sequence[int] = range(len(classes))
-        if (some := usable_rows(detections, len(present) > 1)) is not None:
-            if not len(some):
-                return None
+        measured = None
+        if len(present) == 1 and len(classes) <= MAX_BOXES:
+            measured = measure(detections.xyxy, detections.confidence)
+        if measured is None:
+            some = usable_rows(detections)
             detections, rows = detections[some], some.tolist()
             classes = detections.class_id.tolist()
-        scores = detections.confidence
+            measured = measure(detections.xyxy, detections.confidence) if rows else None
+        if measured is None:
+            return None
+        scores = measured[SCORE]
         self._best_score = max(_LEAST_BEST_SCORE, self._best_score, scores.item(scores.argmax()))
-        measured = measure(detections.xyxy, scores / self._best_score)
-        relative = measured[SCORE].tolist()
-        return _Frame(detections, rows, measured, relative, classes, [False] * len(rows))
+        scores /= self._best_score
+        return _Frame(detections, rows, measured, scores.tolist(), classes, [])
 
-    def _match(self, frame: _Frame, step: float) -> list[int]:
-        """Gives boxes to tracks at the least cost. Returns the confirmed tracks that got one."""
-        costs = self._motion.costs(frame.measured)
+    def _match(self, frame: _Frame, step: float) -> None:
+        """Gives boxes to tracks at the least cost."""
+        motion, tracks, clock = self._motion, self.tracks, self.clock
+        costs = motion.costs(frame.measured)
         if len(self._classes_seen) > 1:
-            track_classes = np.array([track.class_id for track in self.tracks])
+            track_classes = np.array([track.class_id for track in tracks])
             costs += (track_classes[:, None] != frame.detections.class_id) * _OTHER_CLASS_COST
-        chosen, matched = _assign(self._motion.with_second_chance(costs, frame.measured))
-        self._motion.correct(frame.measured, chosen, matched)
+        chosen, matched = _assign(motion.with_second_chance(costs, frame.measured))
+        columns, boxes = matched.nonzero()[0].tolist(), chosen.tolist()
+        motion.correct(frame.measured, chosen, matched, len(columns))
 
-        followed: list[int] = []
-        unconfirmed: list[int] = []
-        tracks, boxes, clock = self.tracks, chosen.tolist(), self.clock
-        for column in matched.nonzero()[0].tolist():
+        rows, scores, classes, taken = frame.rows, frame.scores, frame.classes, frame.taken
+        unconfirmed = []
+        for column in columns:
             track, box = tracks[column], boxes[column]
-            frame.taken[box] = True
+            taken.append(box)
             track.last_seen = clock
-            track.row = frame.rows[box]
-            track.score = frame.scores[box]
-            if frame.classes[box] == track.class_id:
-                track.votes += track.score * step
+            track.row = rows[box]
+            track.score = score = scores[box]
+            if classes[box] == track.class_id:
+                track.votes += score * step
             else:
-                track.vote_against(frame.classes[box], track.score * step)
-            (followed if track.id else unconfirmed).append(column)
+                track.vote_against(classes[box], score * step)
+            if not track.id:
+                unconfirmed.append(column)
 
         for column in unconfirmed:
+            matched[column] = 0
             track = tracks[column]
             track.evidence += (track.score - track.bar) * math.sqrt(step / _EVIDENCE_SECONDS)
             if track.evidence < 0:
                 self._end(column)
             elif track.evidence > _ENOUGH_EVIDENCE:
                 self._confirm_or_return(column, costs[:, boxes[column]].tolist())
-        return followed
+        if clock - self._reviewed > _REVIEW_SECONDS:
+            motion.learn(matched)
 
     def _confirm_or_return(self, column: int, costs: list[float]) -> None:
         """Gives a track an id: that of a hidden one, if `costs` show that it has come back."""
@@ -221,44 +229,50 @@ class Tracker:
         """Starts a track at each free box that scores over its bar."""
         scores, classes = frame.scores, frame.classes
         least = max(_BAR, self._start_conf / self._best_score - 1e-6)
-        free = [box for box, taken in enumerate(frame.taken) if not taken and scores[box] > least]
+        untaken = set(range(len(scores))).difference(frame.taken)
+        free = [box for box in untaken if scores[box] > least]
         if not free:
             return
+        free.sort(key=scores.__getitem__, reverse=True)
         corners = frame.detections.xyxy.tolist()
-        taken = list(compress(zip(corners, classes, strict=True), frame.taken))
-        started = []
-        for box in sorted(free, key=scores.__getitem__, reverse=True):
-            bar = _BAR + _BAR_WHEN_COVERED * covered_share(corners[box], classes[box], taken)
-            if scores[box] > bar:
+        taken, started = frame.taken, []
+        for box in free:
+            too_covered = (scores[box] - _BAR) / _BAR_WHEN_COVERED
+            covered = covered_share(box, taken, corners, classes, too_covered)
+            if covered < too_covered:
                 started.append(box)
-                taken.append((corners[box], classes[box]))
+                taken.append(box)
                 seen = corners[box], classes[box], scores[box], frame.rows[box]
-                self.tracks.append(Track(*seen, self.clock, bar))
+                self.tracks.append(Track(*seen, self.clock, _BAR + _BAR_WHEN_COVERED * covered))
         if started:
-            self._motion.add(frame.measured.take(started, axis=1))
+            self._motion.add(frame.measured, started)
             for column in range(len(self.tracks) - len(started), len(self.tracks)):
                 if self.tracks[column].evidence > _ENOUGH_EVIDENCE:
                     self._confirm(column)
 
-    def _review(self, followed: list[int]) -> None:
-        """What needs doing only a few times a second: noticing stillness, and ending tracks."""
+    def _review(self) -> None:
+        """What needs doing only now and then: noticing stillness, and ending tracks."""
         self._reviewed = clock = self.clock
-        if followed:
-            self._motion.learn(followed)
+        if clock - self._rest_checked > _REST_SECONDS:
+            self._check_rest()
         kept = []
-        for column, (track, box) in enumerate(zip(self.tracks, self.boxes(), strict=True)):
+        for column, track in enumerate(self.tracks):
             hidden = clock - track.last_seen
-            if not hidden:
-                track.check_rest(box)
-            elif hidden > self._wait(track):
+            if hidden and hidden > self._wait(track):
                 track.ended = True
-            elif track.still and hidden > _REVIEW_SECONDS:
+            elif track.still and hidden > _SHORT_GAP:
                 self._motion.hold(column, track.resting_box)
             if not track.ended:
                 kept.append(column)
         if len(kept) < len(self.tracks):
             self.tracks = [self.tracks[column] for column in kept]
             self._motion.keep(kept)
+
+    def _check_rest(self) -> None:
+        self._rest_checked = clock = self.clock
+        for track, box in zip(self.tracks, self.boxes(), strict=True):
+            if track.last_seen == clock and track.id:
+                track.check_rest(box)
 
     def _wait(self, track: Track) -> float:
         """For how many seconds a track may stay hidden."""
@@ -287,6 +301,6 @@ def _assign(costs: Doubles) -> tuple[Indices, Doubles]:
     rows, columns = costs.shape
     side = max(rows, columns)
     square = np.zeros((side, side))
-    np.minimum(costs, 0.0, out=square[:rows, :columns])
+    square[:rows, :columns] = np.minimum(costs, _ZERO)
     chosen = lap.lapjv(square, return_cost=False)[0][:rows].astype(np.intp)
     return chosen, -np.sign(square[np.arange(rows), chosen])
