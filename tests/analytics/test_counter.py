@@ -131,6 +131,26 @@ def test_two_who_stand_either_side_of_the_line_in_turn_are_no_crossing():
     assert events(counter, pair, 7) + counter.finish() == []
 
 
+@pytest.mark.parametrize("hidden", [(0, 0), (0.9, 1.7)])
+def test_a_fast_car_crosses_lines_between_a_frame_with_it_and_one_without(hidden):
+    lines = [f"{x}:{x / 1000},1,{x / 1000},0" for x in range(30, 1000, 20)]
+    counter = ObjectCounter(NAMES, lines, tracker=Tracker(patience=0.3))
+    # It is first seen at 150 and last at 870, and goes 60 from one frame to the next.
+    car = thing((0, 90, 300), (2.8, 930, 300), sides=(120, 70), hidden=hidden)
+    frames = [(step / 5, car(step / 5) if 0 < step < 14 else []) for step in range(40)]
+    seen = [counter.update(detections(rows), SIZE, time) for time, rows in frames]
+    found = [event for scene in seen for event in scene.events]
+    assert sorted(int(event.name) for event in found) == list(range(130, 900, 20))
+    for event in found:
+        assert event.position == pytest.approx((int(event.name) - 90) / 300, abs=0.05)
+    for before, scene in pairwise(seen):
+        assert all(event.position >= before.settled - 1e-3 for event in scene.events)
+
+
+def test_what_is_past_the_line_in_the_first_frame_has_not_crossed_it():
+    assert at_door([thing((0, 510, 300), (1, 910, 300), sides=(120, 70))], 5, 5) == []
+
+
 def test_a_track_is_not_joined_to_one_of_the_next_video():
     counter = ObjectCounter(NAMES, [DOOR])
     events(counter, [thing((0, 350, 300), (1, 450, 300))], 1)

@@ -6,14 +6,14 @@ from time import time as unix_time
 
 from yolo_edge.analytics.events import Event, Tally
 from yolo_edge.analytics.follower import Follower
-from yolo_edge.analytics.gaps import WAIT_SECONDS, continuation, start_of, stop_of
+from yolo_edge.analytics.gaps import LONGEST_GAP, WAIT_SECONDS, continuation, start_of, stop_of
 from yolo_edge.analytics.geometry import Point
-from yolo_edge.analytics.path import Moment, Path
+from yolo_edge.analytics.path import OPENING_SECONDS, Moment, Path
 from yolo_edge.analytics.regions import Line, Region, Zone, checked_regions
 from yolo_edge.analytics.rules import Happening, PlacedLine, PlacedZone
 from yolo_edge.analytics.scene import Scene
 from yolo_edge.analytics.track import Track
-from yolo_edge.analytics.tracker import Tracked, Tracker
+from yolo_edge.analytics.tracker import OUTAGE_SECONDS, Tracked, Tracker
 from yolo_edge.detections import Detections
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.values import Size, number, parse_size
@@ -46,6 +46,8 @@ class ObjectCounter:
         self._followers: dict[Track, Follower] = {}
         # Objects whose tracks have ended, and that may yet turn out to go on as new ones.
         self._lost: dict[Track, Follower] = {}
+        # New objects whose way into sight is not decided yet, each with the frame before its first.
+        self._arrivals: dict[Track, tuple[Follower, Moment]] = {}
         self._moment: Moment | None = None
         self._size: Size = (0, 0)
         self._regions: tuple[Region, ...] = ()
@@ -85,7 +87,8 @@ class ObjectCounter:
         if size != self._size:
             self._tracker.end_tracks()
             events += self._drop([*self._followers])
-            events += self._close_gaps(math.inf)
+            events += self._close_gaps(math.inf) + self._lead_in(math.inf)
+            previous = None
         if size != self._size or self._wanted is not self._regions:
             self._place(self._wanted, size)
 
@@ -94,15 +97,17 @@ class ObjectCounter:
         if previous and moment.position < previous.position:
             # Another video has begun, in which nothing from the last one goes on.
             self._lost.clear()
-        events += self._follow(detections, moment)
+        events += self._follow(detections, previous or moment, moment)
         events += self._close_gaps(moment.elapsed - WAIT_SECONDS)
+        events += self._lead_in(moment.elapsed)
         return self._scene(tracked, moment, self._counted(events))
 
     def finish(self) -> list[Event]:
         """The last events of a source that has ended, which are of objects that had gone."""
         clock = self._tracker.clock
         gone = [track for track in self._followers if clock - track.last_seen > _GONE_SECONDS]
-        return self._counted(self._drop(gone) + self._close_gaps(math.inf))
+        events = self._drop(gone) + self._close_gaps(math.inf)
+        return self._counted(events + self._lead_in(math.inf))
 
     def _check_classes(self, detections: Detections) -> None:
         for class_id in set(detections.class_id.tolist()):
@@ -125,19 +130,25 @@ class ObjectCounter:
         removed = changed - {zone.name for zone in zones}
         for follower in (self._followers | self._lost).values():
             follower.forget(lines=changed, zones=removed)
+        if regions != self._regions:
+            self._arrivals.clear()
         self._lines = [PlacedLine(line, size, self._names) for line in lines]
         self._zones = [PlacedZone(zone, size, self._names) for zone in zones]
         self._regions, self._size = regions, size
 
-    def _follow(self, detections: Detections, moment: Moment) -> list[Event]:
+    def _follow(self, detections: Detections, before: Moment, moment: Moment) -> list[Event]:
         """Moves the objects that this frame shows along their paths."""
         tracker, detected = self._tracker, detections.xyxy.tolist()
+        step = moment.elapsed - before.elapsed
         events = []
         for track, box in zip(tracker.tracks, tracker.boxes(), strict=True):
             if track.ended or track.last_seen != tracker.clock:
                 continue
             if (follower := self._followers.get(track)) is None:
                 follower = self._followers[track] = Follower(Path(box, moment))
+                if self._lines and 0 < step < OUTAGE_SECONDS:
+                    self._arrivals[track] = follower, before
+            follower.step = step
             follower.path.extend(box, detected[track.row], moment, track.still)
             follower.see(self._lines, self._zones, track.class_id)
             if follower.held:
@@ -155,7 +166,7 @@ class ObjectCounter:
         return events
 
     def _close_gaps(self, before: float) -> list[Event]:
-        """The crossings of objects last seen before this time that went on as other tracks."""
+        """The crossings of objects last seen before this time on their way out of sight."""
         due = [track for track, lost in self._lost.items() if lost.path.moment.elapsed < before]
         if not due:
             return []
@@ -174,8 +185,30 @@ class ObjectCounter:
                 later, _ = newcomers.pop(found)
                 later.continues = True
                 lost.go_on_as(later, self._lines, track.class_id)
-                events += self._release(track, lost)
+            else:
+                lost.lead_out(self._lines, track.class_id)
+            events += self._release(track, lost)
         return events
+
+    def _lead_in(self, now: float) -> list[Event]:
+        """The crossings of new objects on their way into sight, once no lost one can be them."""
+        events = []
+        for track, (follower, before) in list(self._arrivals.items()):
+            began = follower.path.first_moment.elapsed
+            if now < math.inf and (now <= began + OPENING_SECONDS or self._misses_one(began)):
+                continue
+            del self._arrivals[track]
+            if not follower.continues:
+                follower.lead_in(before, self._lines, track.class_id)
+                events += self._release(track, follower)
+        return events
+
+    def _misses_one(self, began: float) -> bool:
+        """Whether a moving object went out of sight shortly before this time, and is not back."""
+        return any(
+            began - LONGEST_GAP < follower.path.moment.elapsed < began and not track.still
+            for track, follower in (self._followers | self._lost).items()
+        )
 
     def _release(self, track: Track, follower: Follower) -> list[Event]:
         """What has happened to an object, once there is no doubt that it is one."""
@@ -211,7 +244,7 @@ class ObjectCounter:
     def _scene(self, tracked: Tracked, moment: Moment, events: list[Event]) -> Scene:
         occupancy: dict[str, dict[str, int]] = {zone.name: {} for zone in self._zones}
         trails: dict[int, Sequence[Point]] = {}
-        settled = moment
+        settled = min((before for _, before in self._arrivals.values()), default=moment)
         for lost in self._lost.values():
             settled = min(settled, lost.earliest_open())
         for track, follower in self._followers.items():

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from yolo_edge.analytics.gaps import reach, start_of, stop_of
 from yolo_edge.analytics.path import Moment, Path
 from yolo_edge.analytics.rules import Happening, LineWatch, PlacedLine, PlacedZone, ZoneWatch
 
@@ -13,13 +14,15 @@ _LEAST_SIGHTINGS, _LEAST_SECONDS = 3, 0.5
 class Follower:
     """`held` is what has happened to the object and has not become events yet.
 
-    `continues` says that it has been found to be a lost object, under a new track.
+    `continues` says that it has been found to be a lost object, under a new track. `step` is the
+    time between the frame of its last sighting and the frame before.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.held: list[Happening] = []
         self.continues = False
+        self.step = 0.0
         self.at_lines: defaultdict[str, LineWatch] = defaultdict(LineWatch)
         self.at_zones: defaultdict[str, ZoneWatch] = defaultdict(ZoneWatch)
 
@@ -35,13 +38,33 @@ class Follower:
 
     def go_on_as(self, later: "Follower", lines: Sequence[PlacedLine], class_id: int) -> None:
         """Follows a later track's first boxes, at each line until that track counts for itself."""
-        # A line that was drawn or moved since the object was lost was not there to be crossed.
-        lines = [line for line in lines if line.name in self.at_lines]
+        lines = self._known(lines)
         for box, detected, moment in later.path.opening:
             self.path.extend(box, detected, moment, still=False)
             for line in lines:
                 if moment.elapsed <= later.at_lines[line.name].first_clear:
                     self.held += self.at_lines[line.name].see(line, self.path, class_id)
+
+    def lead_in(self, before: Moment, lines: Sequence[PlacedLine], class_id: int) -> None:
+        """Adds what the object crossed as it came into sight, after the frame at `before`."""
+        first = self.path.opening[0]
+        step = before.elapsed - first.moment.elapsed
+        if start := reach(start_of(self.path, class_id), first, step):
+            earlier = Follower(Path(start.box, start.moment))
+            earlier.path.extend(*start, still=False)
+            earlier.see(lines, (), class_id)
+            earlier.go_on_as(self, lines, class_id)
+            self.held += earlier.held
+
+    def lead_out(self, lines: Sequence[PlacedLine], class_id: int) -> None:
+        """Adds what the object crossed as it went out of sight."""
+        if end := reach(stop_of(self.path, class_id), self.path.last, self.step):
+            self.path.extend(*end, still=False)
+            self.see(self._known(lines), (), class_id)
+
+    def _known(self, lines: Sequence[PlacedLine]) -> list[PlacedLine]:
+        """A line that was drawn or moved since the object was lost was not there to be crossed."""
+        return [line for line in lines if line.name in self.at_lines]
 
     def lose(self, zones: Iterable[PlacedZone]) -> None:
         for zone in zones:

@@ -1,20 +1,22 @@
-"""Finds the track as which a lost object went on, so that a crossing in between still counts.
+"""Where an object went while it had no track, so that a crossing at that time still counts.
 
 The tracker has to name a box at once. Afterwards the new track's speed and size are known too, and
-they tell far better whether it continues an old one.
+they tell far better whether it continues an old one. A track that is joined to no other reaches a
+little beyond its boxes, because the object came and went between two frames.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from yolo_edge.analytics.path import OPENING_SECONDS, Path, Sighting
+from yolo_edge.analytics.path import OPENING_SECONDS, Moment, Path, Sighting
 from yolo_edge.support.arrays import Doubles
 
-_LONGEST_GAP = 2.5
+LONGEST_GAP = 2.5
 # By this long after an object was last seen, every track that may continue it has shown its speed.
-WAIT_SECONDS = _LONGEST_GAP + OPENING_SECONDS
+WAIT_SECONDS = LONGEST_GAP + OPENING_SECONDS
 
 # The usual differences between the two ends of a gap, in x and y and in the object's sizes.
 _PLACE_ERROR, _PLACE_ERROR_A_SECOND = np.array([0.15, 0.08]), np.array([0.15, 0.05])
@@ -22,6 +24,12 @@ _SPEED_ERROR, _LOG_SIZE_ERROR = 0.4, 0.15
 _COST_A_SECOND, _MOST_COST = 0.5, 20.0
 # Their speeds must account for most of the way, or two who stand side by side would be joined.
 _MOST_UNEXPLAINED = 0.5
+
+# A track reaches this share of the way to the next frame. It is over a half, since a detector
+# loses an object before it is quite out of sight.
+_REACH, _LONGEST_REACH_SECONDS = 0.75, 0.25
+# A lower speed, in the object's sizes a second, may be only the jitter of its box.
+_LEAST_SPEED = 0.3
 
 
 class TrackEnd(NamedTuple):
@@ -41,8 +49,20 @@ def start_of(path: Path, class_id: int) -> TrackEnd:
 
 
 def stop_of(path: Path, class_id: int) -> TrackEnd:
-    last = Sighting(path.box, path.detected, path.moment)
-    return _track_end([*path.lately(), last], last, class_id)
+    return _track_end([*path.lately(), path.last], path.last, class_id)
+
+
+def reach(end: TrackEnd, seen: Sighting, step: float) -> Sighting | None:
+    """Where a moving object was on the way to a frame `step` seconds later, or earlier if negative.
+
+    `seen` is the sighting at that end of its track.
+    """
+    if not step or math.hypot(end.speed_x, end.speed_y) < _LEAST_SPEED * end.size:
+        return None
+    seconds = math.copysign(min(_REACH * abs(step), _LONGEST_REACH_SECONDS), step)
+    shift = np.tile((end.speed_x, end.speed_y), 2) * seconds
+    box, detected = (np.add(each, shift).tolist() for each in (seen.box, seen.detected))
+    return Sighting(box, detected, Moment(*(clock + seconds for clock in seen.moment)))
 
 
 def continuation(stop: TrackEnd, starts: Sequence[TrackEnd]) -> int | None:
@@ -57,7 +77,7 @@ def continuation(stop: TrackEnd, starts: Sequence[TrackEnd]) -> int | None:
     speed = (new[:, 5:] - old[5:]) / size / _SPEED_ERROR
     growth = np.log(new[:, 2:3] / stop.size) / _LOG_SIZE_ERROR
     costs = np.square(np.hstack((place, speed, growth))).sum(1) + _COST_A_SECOND * gap[:, 0]
-    possible = (gap[:, 0] > 0) & (gap[:, 0] < _LONGEST_GAP) & (new[:, 1] == stop.class_id)
+    possible = (gap[:, 0] > 0) & (gap[:, 0] < LONGEST_GAP) & (new[:, 1] == stop.class_id)
     possible &= np.hypot(*unexplained.T) < _MOST_UNEXPLAINED * np.hypot(*jump.T)
     costs[~possible] = np.inf
     return int(costs.argmin()) if costs.min() < _MOST_COST else None

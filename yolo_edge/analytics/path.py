@@ -1,5 +1,6 @@
 """Where one object has been, and how far its box can be trusted."""
 
+import math
 from collections import deque
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from yolo_edge.support.values import Size
 _MARGIN = 0.05
 # The margin of an unsteady box is this many times its mean jitter.
 _JITTERS, _JITTER_SECONDS = 2.5, 1.0
+# Jitter has many more tries with an object that lingers: one that goes less far than this share of
+# its size in this time.
+_LINGERING_JITTERS, _LINGERING_REACH, _LINGERING_SECONDS = 4.0, 0.3, 0.5
 _STILL_MARGIN = 0.25
 _TRAIL_POINTS, _TRAIL_STEP_SECONDS = 16, 0.1
 # How much of a path's start, and of its end, is kept to tell its speed there.
@@ -46,7 +50,8 @@ class Path:
         self._opening_ends = moment.elapsed + OPENING_SECONDS
         self._recent: deque[Sighting] = deque(maxlen=_TRAIL_POINTS)
         self._trailed = -1.0
-        self._still = False
+        self._still = self._lingers = False
+        self._halt, self._halted = (0.0, 0.0), moment.elapsed
         self._jitter_x = self._jitter_y = 0.0
 
     def extend(self, box: Box, detected: Box, moment: Moment, still: bool) -> None:
@@ -59,6 +64,10 @@ class Path:
         weight = max(1 / self.sightings, step / (step + _JITTER_SECONDS))
         self._jitter_x += (abs((detected[0] + detected[2]) / 2 - x) - self._jitter_x) * weight
         self._jitter_y += (abs(detected[3] - box[3]) - self._jitter_y) * weight
+        size = max(box[2] - box[0], box[3] - box[1])
+        if math.dist((x, box[3]), self._halt) > _LINGERING_REACH * size:
+            self._halt, self._halted = (x, box[3]), moment.elapsed
+        self._lingers = moment.elapsed - self._halted > _LINGERING_SECONDS
         if moment.elapsed - self._trailed >= _TRAIL_STEP_SECONDS:
             self._trailed = moment.elapsed
             self.trail.append((x, box[3]))
@@ -70,6 +79,10 @@ class Path:
     def seconds(self) -> float:
         """The time from the first sighting to the last."""
         return self.moment.elapsed - self.first_moment.elapsed
+
+    @property
+    def last(self) -> Sighting:
+        return Sighting(self.box, self.detected, self.moment)
 
     def lately(self) -> list[Sighting]:
         """Some of the sightings of the path's last second."""
@@ -90,8 +103,9 @@ class Path:
     def margins(self) -> Point:
         """How many pixels the object must get from a line to be clear of it, in x and in y."""
         width, height = self.box[2] - self.box[0], self.box[3] - self.box[1]
-        x = max(_MARGIN * max(width, height), _JITTERS * self._jitter_x)
-        y = max(_MARGIN * height, _JITTERS * self._jitter_y)
+        jitters = _LINGERING_JITTERS if self._lingers else _JITTERS
+        x = max(_MARGIN * max(width, height), jitters * self._jitter_x)
+        y = max(_MARGIN * height, jitters * self._jitter_y)
         if self._still:
             return max(x, _STILL_MARGIN * width), max(y, _STILL_MARGIN * height)
         return x, y
