@@ -65,6 +65,8 @@ class Selection:
         over = found.confidence > self._thresholds.take(found.class_id, mode="clip")
         if masks:
             kept &= ~masks.hide(found.xyxy, size)
+        if not self._suppresses and (kept & over).all():  # the usual case, at a third of the cost
+            return found[: self._max_det].copy(), found[:0]
         # Those over their thresholds come first, so that none of the rest can push one out.
         rows = np.concatenate([np.flatnonzero(kept & over), np.flatnonzero(kept & ~over)])
         if self._suppresses:
