@@ -8,7 +8,8 @@ import onnx
 from msgspec import structs
 from onnx import TensorProto, helper, numpy_helper
 
-from yolo_edge.calibration.agreement import FEWEST_OBJECTS, LEAST_SCORE, clear_objects, compare
+from yolo_edge.calibration.agreement import CLEAR_SCORE, FEWEST_OBJECTS, clear_objects
+from yolo_edge.calibration.holdout import HoldOut
 from yolo_edge.calibration.inference import detect
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.datasets.dataset import spread
@@ -18,7 +19,7 @@ from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 
 # Per cent of the AP.
 MAX_DROP = 0.5
-_MOST_PICTURES = 32
+_MOST_PICTURES = 16
 
 
 class GuardedHalf(NamedTuple):
@@ -34,13 +35,13 @@ def guard_fp16(model: OnnxModel, pictures: list[Picture]) -> GuardedHalf:
     The choices are the nodes that it lists, all but the convolutions' part, and all of them.
     """
     pictures = spread(pictures, _MOST_PICTURES)
-    exact = detect(model.proto, model.description, pictures, LEAST_SCORE) if pictures else []
+    exact = detect(model.proto, model.description, pictures, CLEAR_SCORE) if pictures else []
     if clear_objects(exact) < FEWEST_OBJECTS:
         return GuardedHalf(model, None)
+    holdout = HoldOut(model.proto, model.description, pictures)
     for more in ([], _transformer(model.proto.graph)):
         candidate = _with_fp32(model, more)
-        found = detect(with_fp16_rounding(candidate), model.description, pictures, LEAST_SCORE)
-        if (drop := compare(exact, found).drop) <= MAX_DROP:
+        if (drop := holdout.measure(with_fp16_rounding(candidate)).drop) <= MAX_DROP:
             return GuardedHalf(candidate, drop)
     return GuardedHalf(_with_fp32(model, list(model.proto.graph.node)), 0.0)
 

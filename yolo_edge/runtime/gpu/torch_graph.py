@@ -92,7 +92,7 @@ class TorchGraph(nn.Module):
         operation = operation_of(node, settings, part)
         for name in inputs:
             if name in self._stored and name not in self._constants:
-                self._constants[name] = torch.tensor(self._stored[name], device=device)
+                self._constants[name] = torch.as_tensor(self._stored[name].copy(), device=device)
         if all(name in self._constants for name in inputs):
             self._constants[node.output[part]] = operation(*(self._constants[n] for n in inputs))
             return

@@ -5,11 +5,14 @@ import onnx
 
 from yolo_edge.loading.foreign.detr.tails import Activation
 from yolo_edge.loading.foreign.families import DETR_FAMILIES
+from yolo_edge.loading.foreign.refusals import CONVOLUTIONS
 from yolo_edge.model import graph
+from yolo_edge.model.activations import softmax
 from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import YoloEdgeError
 
 _SMALLEST_PATCH = 8
+_SURE = 0.9
 _CHOICES = (
     "rt-detr (pixels from 0 to 1, sigmoid scores), rf-detr (ImageNet's mean and deviation, "
     "sigmoid scores) or detr (ImageNet's mean and deviation, a softmax with a background class)"
@@ -49,19 +52,14 @@ def family_of(
 
 def _ends_in_background(logits: Floats) -> bool:
     """Under a softmax, most queries are sure of the last class, which means "no object"."""
-    return bool(np.mean((logits.argmax(1) == logits.shape[1] - 1) & (logits[:, -1] > 0)) > 0.5)
+    is_sure = (softmax(logits)[:, -1] > _SURE) & (logits[:, -1] > 0)
+    return bool(logits.shape[1] > 1 and np.mean(is_sure) > 0.5)
 
 
 def _cuts_patches(proto: onnx.ModelProto) -> bool:
     """Whether its backbone is a vision transformer. Those are all trained on normalised pixels."""
-    kernels = {tensor.name: tensor.dims for tensor in proto.graph.initializer}
-    return any(
-        node.op_type == "Conv"
-        and (kernel := kernels.get(node.input[1])) is not None
-        and kernel[1] == 3
-        and min(graph.attribute(node, "strides", [1])) >= _SMALLEST_PATCH
-        for node in proto.graph.node
-    )
+    convolutions = (node for node in proto.graph.node if node.op_type in CONVOLUTIONS)
+    return any(min(graph.attribute(c, "strides", [1])) >= _SMALLEST_PATCH for c in convolutions)
 
 
 def _selects_before_sampling(proto: onnx.ModelProto) -> bool:

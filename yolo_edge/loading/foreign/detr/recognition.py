@@ -175,10 +175,11 @@ def _overflowing(proto: onnx.ModelProto) -> set[str]:
 
     Some vision transformers have a few such values whatever the image shows.
     """
+    if not (layers := graph.weighted_layers(proto.graph)):  # Another tool has quantised them all.
+        return set()
     watched = onnx.ModelProto()
     watched.CopyFrom(proto)
     add = partial(graph.add_node, watched)
-    layers = graph.weighted_layers(proto.graph)
     graph.keep_only(watched.graph, [add("ReduceMax", add("Abs", name)) for name in layers])
     peaks = probe(watched)
     return {name for name, peak in zip(layers, peaks, strict=True) if peak.max() > FP16_LIMIT}
