@@ -51,7 +51,7 @@ def test_deimv2_builds_in_int8(tmp_path):
 def test_int8_passes_the_guard_and_keeps_the_fp32_nodes(tmp_path, images, ending, body):
     source = tmp_path / "detr.onnx"
     detrs.write(source, ending, body)
-    result = export(source, int8=True, calib=[images], max_drop=50, output=tmp_path / "out")
+    result = export(source, int8=True, calib=images, max_drop=50, output=tmp_path / "out")
     model = OnnxModel.load(result.folder / "model.onnx")
     assert "QuantizeLinear" in {node.op_type for node in model.proto.graph.node}
     assert set(load_model(source, ModelOptions()).onnx.build.fp32_nodes) <= set(

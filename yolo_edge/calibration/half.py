@@ -19,6 +19,9 @@ from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 
 # Per cent of the AP.
 MAX_DROP = 0.5
+# The estimate is fitted to INT8's even noise, and would excuse FP16's rare but gross errors.
+# DEIMv2 disagrees with itself by 0.6% in sound FP16, and by 2.9% where it loses 6% of its AP.
+_MOST_DISAGREEMENT = 1.2
 _MOST_PICTURES = 16
 
 
@@ -41,8 +44,9 @@ def guard_fp16(model: OnnxModel, pictures: list[Picture]) -> GuardedHalf:
     holdout = HoldOut(model.proto, model.description, pictures)
     for more in ([], _transformer(model.proto.graph)):
         candidate = _with_fp32(model, more)
-        if (drop := holdout.measure(with_fp16_rounding(candidate)).drop) <= MAX_DROP:
-            return GuardedHalf(candidate, drop)
+        accuracy = holdout.measure(with_fp16_rounding(candidate))
+        if accuracy.drop <= MAX_DROP and accuracy.evidence.disagreement <= _MOST_DISAGREEMENT:
+            return GuardedHalf(candidate, accuracy.drop)
     return GuardedHalf(_with_fp32(model, list(model.proto.graph.node)), 0.0)
 
 

@@ -109,6 +109,8 @@ OTHER_TOOLS = {
     "pools that round up": ints(p=[0, 0, 0, 0, 0, 0, 1, 1])
     + """ a = Pad(x, p)  b = MaxPool<kernel_shape = [4, 4], strides = [2, 2], ceil_mode = 1>(a)
         y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(b)""",
+    "picking": """at = Constant<value = int64[2, 2, 1] {2, 0, -1, 1}>()
+        y = GatherND<batch_dims = 1>(x, at)""",
     "masks": """half = Constant<value = float {0.5}>()  a = Greater(x, half)  b = IsNaN(x)
         c = Or(a, b)  d = Not(c)  e = Cast<to = 1>(d)  f = Sin(x)  g = Where(c, f, e)
         y = Clip(g, , half)""",

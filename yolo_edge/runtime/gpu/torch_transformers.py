@@ -56,6 +56,8 @@ def transformer_operation(
         case "GatherElements", _:
             axis = given.get("axis", 0)
             return lambda x, indices: x.gather(axis, indices.long() % x.shape[axis])
+        case "GatherND", _:
+            return lambda x, indices: _gather_nd(x, indices, given.get("batch_dims", 0))
         case "Tile", [counts]:
             return lambda x: x.repeat(counts)
         case "Expand", [shape]:
@@ -82,3 +84,12 @@ def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Indexing by a tensor of no axes would wait for the device to give its value."""
     picked = x.index_select(axis, indices.flatten() % x.shape[axis])
     return picked.reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+
+
+def _gather_nd(x: Tensor, indices: Tensor, shared_axes: int) -> Tensor:
+    """The last axis of `indices` holds positions in `x`, after the axes that both have."""
+    shared = []
+    for axis in range(shared_axes):
+        positions = torch.arange(x.shape[axis], device=x.device)
+        shared.append(positions.reshape(-1, *[1] * (indices.ndim - 2 - axis)))
+    return x[(*shared, *indices.long().unbind(-1))]
