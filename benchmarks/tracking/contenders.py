@@ -52,25 +52,44 @@ class Peer:
         return [result[result.tracker_id >= 0] for result in results], seconds
 
     def count(self, footage: Footage, tracks: Tracks, lines: Sequence[Line]) -> list[np.ndarray]:
-        return [
-            np.array([_line_zone(footage, tracks, line, frames) for line in lines])
-            for frames in (1, 3, 8)
-        ]
+        frames = _at_one_line(footage, tracks, lines)
+        return [_line_zone(frames, len(lines), threshold) for threshold in (1, 3, 8)]
 
 
-def _line_zone(footage: Footage, tracks: Tracks, line: Line, frames: int) -> tuple[int, int]:
-    start, end = (supervision.Point(*np.multiply(point, footage.size)) for point in line.points)
-    # Its `in` is our `out`. Boxes reach beyond the picture, so its lines do too.
-    reach = supervision.Point(end.x - start.x, end.y - start.y)
+def _at_one_line(footage: Footage, tracks: Tracks, lines: Sequence[Line]) -> Tracks:
+    """Each track once for each line that it meets, moved so that this line lies at x = 0.
+
+    One `LineZone` then counts what one for each line would, in a fraction of the time. The class
+    is the line's number. Lines must be upright or level, and go right across the picture.
+    """
+    axes = ["xy".index(line.name[0]) for line in lines]
+    places = np.multiply([line.points[0] for line in lines], footage.size)[range(len(lines)), axes]
+    bottom = supervision.Position.BOTTOM_CENTER
+    past = [each.get_anchors_coordinates(bottom)[:, axes] - places for each in tracks]
+    ids = [each.tracker_id.astype(int) for each in tracks]
+    sides = np.zeros((2, np.concatenate(ids).max() + 1, len(lines)), bool)
+    for track, distance in zip(ids, past, strict=True):
+        sides[:, track] |= np.stack((distance <= 0, distance >= 0))
+    meets, frames = sides.all(0), []
+    for track, distance in zip(ids, past, strict=True):
+        row, line = meets[track].nonzero()
+        points = np.outer(distance[row, line], [1, 0, 1, 0])
+        pairs = track[row] * len(lines) + line
+        frames.append(supervision.Detections(points, class_id=line, tracker_id=pairs))
+    return frames
+
+
+def _line_zone(frames: Tracks, lines: int, threshold: int) -> np.ndarray:
     zone = supervision.LineZone(
-        supervision.Point(end.x + reach.x, end.y + reach.y),
-        supervision.Point(start.x - reach.x, start.y - reach.y),
+        supervision.Point(0, -1),
+        supervision.Point(0, 1),
         [supervision.Position.BOTTOM_CENTER],
-        minimum_crossing_threshold=frames,
+        minimum_crossing_threshold=threshold,
     )
-    for tracked in tracks:
-        zone.trigger(tracked)
-    return zone.in_count, zone.out_count
+    for frame in frames:
+        zone.trigger(frame)
+    ways = zone.in_count_per_class, zone.out_count_per_class
+    return np.array([[way.get(line, 0) for way in ways] for line in range(lines)])
 
 
 _KINDS = {
