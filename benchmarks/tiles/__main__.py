@@ -40,6 +40,8 @@ def contenders(model: str, tile: int, conf: float | None, opened: ExitStack) -> 
 
     plain, batched = detector(), detector(batch=2)
 
+    larger = tile * 4 // 3
+
     def one(image: Pixels) -> sv.Detections:
         return plain.start([image])()[0].to_supervision()
 
@@ -48,9 +50,10 @@ def contenders(model: str, tile: int, conf: float | None, opened: ExitStack) -> 
 
     return {
         f"--tile {tile}": detector(tile=tile),
-        f"--tile {tile * 6 // 5}": detector(tile=tile * 6 // 5),
+        f"--tile {larger}": detector(tile=larger),
         "No tiles": plain,
         "Slicer": sv.InferenceSlicer(one, tile),
+        f"Slicer at {larger}": sv.InferenceSlicer(one, larger, thread_workers=2),
         "Slicer, two threads": sv.InferenceSlicer(one, tile, thread_workers=2),
         "Slicer, one batch": sv.InferenceSlicer(several, tile, batch_size=1024),
     }

@@ -27,7 +27,12 @@ def test_tiles_of_one_size_cover_the_picture_from_even_pixels(length, side):
         starts, _, ends, _ = np.array(tiles).T
         assert (starts[0], ends[-1]) == (0, length)
         assert len(set(ends - starts)) == 1 and not (starts % 2).any()
-        assert (ends[:-1] - starts[1:]).min() > side / 25
+        assert (ends[:-1] - starts[1:]).min() > (ends[0] - starts[0]) / 30
+
+
+def test_tiles_are_no_taller_than_their_rows_need():
+    _, *tiles = tile_windows((3840, 2160), (853, 853))
+    assert (len(tiles), tiles[0]) == (12, (0, 0, 998, 746))
 
 
 def test_too_many_tiles_are_refused():

@@ -43,10 +43,12 @@ def tile_windows(size: Size, tile: Size) -> list[Window]:
     require_within(f"A {size[0]}x{size[1]} picture", count, "tiles", MAX_TILES, "Enlarge --tile.")
     if count == 1:
         return [(0, 0, *size)]
-    # Both sides grow or shrink alike, so that tiles keep their shape, and fill the same input.
-    axes = list(zip(size, counts, tile, strict=True))
-    growth = max((length / side + (n - 1) * _OVERLAP) / n for length, n, side in axes)
-    columns, rows = (_spans(length, n, growth * side) for length, n, side in axes)
+    sides = [length / (n - (n - 1) * _OVERLAP) for length, n in zip(size, counts, strict=True)]
+    # A tile may be flatter, as the picture is, since that makes the network's input smaller.
+    # The other way, the input must still hold the whole picture, so more overlap costs little.
+    long, short = (0, 1) if size[0] >= size[1] else (1, 0)
+    sides[long] = max(sides[long], sides[short] * tile[long] / tile[short])
+    columns, rows = map(_spans, size, counts, sides)
     return [(0, 0, *size), *((x1, y1, x2, y2) for (y1, y2), (x1, x2) in product(rows, columns))]
 
 
