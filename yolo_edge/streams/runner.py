@@ -51,6 +51,8 @@ class Runner:
         self._stopped_at: float | None = None
         self._failure: Exception | None = None
         self._inference: threading.Thread | None = None
+        self._counting_turn = threading.Lock()
+        self._counts_are_final = False
         setup = Setup(config, self.streams.feeds, self.report, other_inputs)
         self.counting = setup.counting
         self._edits = setup.edits
@@ -158,13 +160,27 @@ class Runner:
         try:
             for batch in self.streams.batches(detector, lambda: any(o.full for o in self._outlets)):
                 self._heartbeat.beat()
-                for result in map(self.counting.see, batch):
-                    for outlet in self._outlets:
-                        outlet.put(result)
-                self.counting.tick()
-            self.counting.finish()
+                with self._counting_turn:
+                    if self._counts_are_final:
+                        break
+                    for result in map(self.counting.see, batch):
+                        for outlet in self._outlets:
+                            outlet.put(result)
+                    self.counting.tick()
         except Exception as error:
             self._failure = error
+        self._finish_counting()
+
+    def _finish_counting(self) -> None:
+        """Stores the last events and the open interval. Results that come later are left out."""
+        with self._counting_turn:
+            if self._counts_are_final:
+                return
+            self._counts_are_final = True
+            try:
+                self.counting.finish()
+            except Exception as error:
+                self._failure = self._failure or error
 
     def _close_store(self) -> None:
         # A thread that is stuck on the disk would hold up the stop. What it stored is safe.
@@ -197,6 +213,11 @@ class Runner:
             self.stop()
         self.streams.stop()
         self._wait([inference], _INFERENCE_ENDS)
+        if inference.is_alive():
+            # The counts must not wait for a slow batch, nor the stop for a disk that hangs.
+            finishing = threading.Thread(target=self._finish_counting, name="counts", daemon=True)
+            finishing.start()
+            self._wait([finishing], _QUEUES_EMPTY)
         for output in self._outputs:
             output.finish()
         writers = [outlet.thread for outlet in self._outlets if not outlet.sink.preview]
