@@ -1,31 +1,33 @@
 """Fits the loss estimator's two constants, and checks them on models left out of the fit."""
 
+import math
+from dataclasses import astuple
+
 import numpy as np
 
-from yolo_edge.calibration.loss import Estimator, Evidence
+from yolo_edge.calibration.loss import NINE_IN_TEN, Estimator, Evidence
 
 # A graph that disagrees more is refused whatever the constants, so it has no say in them.
 MOST_DISAGREEMENT = 15
+# More than 9 in 10, since a new model errs more than those that were fitted.
+HELD_IN_THE_FIT = 0.95
 
 
 def fit(records):
-    """The gain with the least error in deviations, and the least spread that holds 9 in 10."""
+    """The gain with the least error in deviations, and the spread that holds HELD_IN_THE_FIT."""
     records = [r for r in records if r["evidence"]["disagreement"] < MOST_DISAGREEMENT]
 
-    def errors(gain):
-        estimates = [(r, Estimator(gain, 1).estimate(Evidence(**r["evidence"]))) for r in records]
-        return np.array([r["loss"] - loss.likeliest for r, loss in estimates])
+    true = np.array([record["loss"] for record in records])
 
-    estimates = [Estimator(1, 1).estimate(Evidence(**r["evidence"])) for r in records]
-    deviations = np.array([loss.deviation for loss in estimates])
-    gain = min(np.arange(0.3, 2, 0.01), key=lambda g: np.square(errors(g) / deviations).sum())
-    spreads = np.arange(0.1, 2, 0.01)
-    # The rank that covers a new record 9 times in 10, as in conformal prediction.
-    needed = min(len(records), np.ceil(0.9 * (len(records) + 1)))
-    spread = next(
-        s for s in spreads if sum(holds(Estimator(gain, s), r) for r in records) >= needed
-    )
-    return Estimator(round(float(gain), 2), round(float(spread), 2))
+    def errors(gain):
+        """In deviations, for a spread of 1."""
+        estimates = [Estimator(gain, 1).estimate(Evidence(**r["evidence"])) for r in records]
+        likeliest, deviation = np.array([astuple(loss) for loss in estimates]).T
+        return np.abs(true - likeliest) / deviation
+
+    gain = min(np.arange(0.3, 2, 0.01), key=lambda gain: np.square(errors(gain)).sum())
+    spread = np.quantile(errors(gain), HELD_IN_THE_FIT) / NINE_IN_TEN
+    return Estimator(round(float(gain), 2), math.ceil(100 * spread) / 100)
 
 
 def holds(estimator, record):

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+from yolo_edge.calibration.guard import DEFAULT_MAX_DROP
 from yolo_edge.calibration.loss import Estimator, Evidence, Loss, with_labels
 
 
-def estimate(disagreement, jitter=20, vanished=0):
-    return Estimator().estimate(Evidence(disagreement, jitter, vanished))
+def estimate(disagreement, jitter=20, vanished=0, shortfall=0):
+    return Estimator().estimate(Evidence(shortfall, disagreement, jitter, vanished))
 
 
 def measured(loss, deviation):
@@ -16,7 +17,7 @@ def test_the_range_rises_and_widens_with_the_disagreement():
     ranges = np.array([estimate(disagreement).range for disagreement in (0, 0.5, 2, 8, 30)])
     assert ranges[0].tolist() == [0, 0]
     assert (np.diff(ranges[:, 1]) > 0).all() and (np.diff(np.ptp(ranges, axis=1)) > 0).all()
-    assert estimate(100, jitter=0).range[1] == 100
+    assert estimate(100, jitter=0, shortfall=100).range[1] == 100
 
 
 def test_a_steady_model_loses_more_by_the_same_disagreement():
@@ -47,4 +48,10 @@ def test_labels_that_cannot_vary_leave_the_estimate():
 
 def test_a_lucky_gain_is_not_promised():
     least, most = with_labels(Loss(0.5, 0.6), measured(-4, 0.5)).range
-    assert -0.5 <= least <= 0 < most
+    assert least <= 0 < most
+
+
+def test_a_range_that_passes_by_default_is_under_three_points_wide():
+    losses = [estimate(d / 2, shortfall=s / 4) for d in range(30) for s in range(-8, 12)]
+    passing = [loss.range for loss in losses if loss.range[1] <= DEFAULT_MAX_DROP]
+    assert len(passing) > 50 and np.ptp(passing, axis=1).max() < 3

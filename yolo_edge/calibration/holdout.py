@@ -29,6 +29,10 @@ from yolo_edge.support.errors import YoloEdgeError
 # The first two show the float model's jitter. A mirror may rightly change what it finds.
 COPIES = (SHIFTED, RESCALED, MIRRORED)
 _JITTER_COPIES = 2
+# How many of the float model's other views each view is scored against.
+_JUDGES = 2
+# In per cent. A model that never finds an object twice gives nothing to divide by.
+_LEAST_MERIT = 1.0
 # A large set gets fewer copies, so that a trial's time stays bounded.
 _MOST_COPIED_PICTURES = 600
 
@@ -102,6 +106,7 @@ class HoldOut:
         moved = in_copies[:_JITTER_COPIES]
         self._jitter = fmean(compare(self.reference, found).disagreement for found in moved)
         self._references = [self.reference, *in_copies]
+        self._reference_merit = self._merit(self._references)
         self._resampled_reference = self._resampled_ap(self._references, labels) if labels else None
 
     def measure(self, candidate: onnx.ModelProto) -> Accuracy:
@@ -109,6 +114,7 @@ class HoldOut:
         views = [found, *self._detect_in_copies(candidate)]
         agreements = list(map(compare, self._references, views))
         evidence = Evidence(
+            shortfall=100 * (1 - self._merit(views) / self._reference_merit),
             disagreement=fmean(agreement.disagreement for agreement in agreements),
             jitter=self._jitter,
             # An object that chance hides in one view is not lost.
@@ -121,6 +127,17 @@ class HoldOut:
         score_ratio = median(agreement.score_ratio for agreement in agreements)
         agreement = replace(agreements[0], score_ratio=score_ratio)
         return Accuracy(loss, evidence, self._ap(found), agreement, found)
+
+    def _merit(self, views: list[list[Detections]]) -> float:
+        """The per cent of the expected AP that these get against the float model's other views.
+
+        Against the same view, the float model would be perfect, and any change a loss.
+        """
+        disagreements = []
+        for number, found in enumerate(views):
+            others = self._references[number + 1 :] + self._references[:number]
+            disagreements += [compare(other, found).disagreement for other in others[:_JUDGES]]
+        return max(100 - fmean(disagreements), _LEAST_MERIT)
 
     def _detect_in_copies(self, proto: onnx.ModelProto) -> list[list[Detections]]:
         return detect_in_views(proto, self.description, self.pictures, self._copies, self._conf)
