@@ -107,6 +107,14 @@ def test_a_later_change_to_the_config_wins_only_where_it_was_made(service):
     assert json.loads(service.file.read_text()) == {"version": 1, "sources": {}}
 
 
+def test_a_class_that_the_source_leaves_out_is_not_offered_and_is_pointed_out(service, caplog):
+    door = {"name": "door", "points": DOOR["points"], "classes": [1]}
+    service.start(classes=[LABEL], line=[door, "all:0.2,1,0.2,0"])
+    assert service.read()["kept_classes"] == [LABEL]
+    (warning,) = [message for message in caplog.messages if "leaves out" in message]
+    assert "'door'" in warning and "dog, wild" in warning
+
+
 def test_a_replay_with_the_config_file_counts_by_the_edits(service, tmp_path):
     saved, config = tmp_path / "saved.jsonl", tmp_path / "run.toml"
     service.start(jsonl=saved)

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from msgspec import Struct, json
 
+from yolo_edge.model.names import class_ids
 from yolo_edge.sources.view import Crop
 from yolo_edge.streams.config import RunSource
 from yolo_edge.streams.counting.counters import Counting
 from yolo_edge.streams.feed import Feed
 from yolo_edge.streams.shapes import Shape, Shapes, checked, configured, merged, split
 from yolo_edge.support import stored
-from yolo_edge.support.errors import YoloEdgeError
+from yolo_edge.support.errors import YoloEdgeError, some
 from yolo_edge.support.files import read_text, write_atomically
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,11 @@ class Drawing:
     def is_edited(self) -> bool:
         return set(self.shapes) != set(configured(self.source))
 
+    def kept_classes(self, names: Sequence[str]) -> list[str]:
+        """Those of a model's classes that the source's `classes` let through."""
+        wanted = self.source.classes
+        return list(names) if wanted is None else [names[each] for each in class_ids(names, wanted)]
+
 
 def restored(path: Path, sources: Iterable[tuple[str, RunSource]]) -> list[Drawing]:
     """For each name and source, the config's shapes with the edits that `path` keeps."""
@@ -97,7 +103,10 @@ class Edits:
                 self._apply(feed, drawing)
 
     def check(self, names: Sequence[str]) -> None:
-        """Raises if a shape from the page counts a class that this model lacks."""
+        """Raises if a shape from the page counts a class that this model lacks.
+
+        It warns of any shape that counts a class which its source leaves out.
+        """
         for drawing in self.drawings:
             given = configured(drawing.source)
             drawn = [shape for shape in drawing.shapes if shape not in given]
@@ -105,6 +114,7 @@ class Edits:
                 _require_classes(drawn, drawing.source, names)
             except YoloEdgeError as error:
                 raise _blaming(self._path, error) from error
+            _warn_of_left_out_classes(drawing, names)
 
     def change(self, number: int, shapes: Sequence[Shape], revision: str) -> Drawing:
         """Stores and applies all of a source's shapes. If it raises, nothing has changed."""
@@ -178,6 +188,18 @@ def _require_classes(shapes: Sequence[Shape], source: RunSource, names: Sequence
     lines, zones, _ = split(shapes, source)
     for region in (*lines, *zones):
         region.class_ids(names)
+
+
+def _warn_of_left_out_classes(drawing: Drawing, names: Sequence[str]) -> None:
+    lines, zones, _ = split(drawing.shapes, drawing.source)
+    kept = drawing.kept_classes(names)
+    for region in (*lines, *zones):
+        counted = [names[each] for each in sorted(region.class_ids(names))]
+        if region.classes and (left_out := [name for name in counted if name not in kept]):
+            log.warning(
+                "%s will count no %s, which `classes` leaves out for %s.",
+                *(region.title, some(left_out), drawing.name),
+            )
 
 
 def _blaming(path: Path, error: YoloEdgeError) -> YoloEdgeError:

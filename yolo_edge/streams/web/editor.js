@@ -126,10 +126,10 @@ function showControls() {
     choice.ariaPressed = index === sketch.chosen;
   });
   part("settings").hidden = !shape;
-  if (shape) showSettings(shape, saved.classes);
+  if (shape) showSettings(shape, saved);
 }
 
-function showSettings(shape, allClasses) {
+function showSettings(shape, { classes: allClasses, kept_classes: keptClasses }) {
   for (const row of dialog.querySelectorAll("[data-for]")) row.hidden = !row.dataset.for.includes(shape.kind);
   for (const name of ["name", "anchor", "dwell"]) {
     if (document.activeElement !== part(name)) part(name).value = shape[name] ?? "";
@@ -137,7 +137,7 @@ function showSettings(shape, allClasses) {
   part("corner").disabled = sketch.corner < 0 || shape.points.length <= 3;
   const classes = (shape.classes ?? []).map((each) => (typeof each === "number" ? allClasses[each] : each));
   showButtons(part("classes"), classes.map((name) => `${name} ×`), (index) => change((each) => each.classes.splice(index, 1)));
-  const others = allClasses.filter((name) => !classes.includes(name));
+  const others = keptClasses.filter((name) => !classes.includes(name));
   // New options would close the list while someone is choosing from it.
   if (part("class").dataset.offers === JSON.stringify(others)) return;
   part("class").dataset.offers = JSON.stringify(others);

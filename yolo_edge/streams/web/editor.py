@@ -57,5 +57,6 @@ class Editor:
             "edited": drawing.is_edited,
             "notes": drawing.notes,
             "classes": list(self._counting.names),
+            "kept_classes": drawing.kept_classes(self._counting.names),
         }
         return web.json_response(msgspec.to_builtins(reply))
