@@ -3,6 +3,7 @@
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from yolo_edge.detections import Detections
@@ -29,7 +30,8 @@ class Forecast(NamedTuple):
     is_done: Callable[[], bool]
 
 
-class Underway(NamedTuple):
+@dataclass(frozen=True)
+class Underway:
     """The `Pending` of a device that works while the CPU is free. It may have no forecast yet."""
 
     wait: Pending
