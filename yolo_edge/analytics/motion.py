@@ -74,7 +74,7 @@ _USUAL_ERROR, _LEARNING_RATE = 0.73, 0.45
 _UNITY, _MINUS_TWO, _SECOND_PLACE = np.array(1.0), np.array(-2.0), np.array(0.01)
 _ONES = np.ones(5)
 _CORNERS_TO_MEASURED = np.zeros((11, 4))
-_CORNERS_TO_MEASURED[5:9] = [[0.5, 0, 0.5, 0], [0, 0.5, 0, 0.5], [-1, 0, 1, 0], [0, -1, 0, 1]]
+_CORNERS_TO_MEASURED[5:9] = np.kron([[0.5, 0.5], [-1.0, 1.0]], np.eye(2))  # Centre, then sides.
 # Sides and scores outside this range, and NaN, are no detection.
 LEAST, MOST = 1e-5, 1e6
 
