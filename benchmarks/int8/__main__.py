@@ -30,6 +30,7 @@ from yolo_edge.calibration.scores import ScoreRestorer
 from yolo_edge.engines.dla import rewrite_for_dla
 from yolo_edge.model.description import BuildOptions
 from yolo_edge.support.errors import YoloEdgeError
+from yolo_edge.train.qdq_tuning import fine_tuned
 
 COLUMNS = ("Model", "In INT8", "Predicted range, %", "True loss, %", "Its 90% interval")
 VARIANTS = {
@@ -62,7 +63,7 @@ def span(ends):
 def measured_export(name, model, pictures, exam, max_drop=None):
     """Prints a row of COLUMNS, and returns its record. A refused export has none."""
     try:
-        result = quantise(model, pictures, Int8Options(max_drop))
+        result = quantise(model, pictures, Int8Options(max_drop, tuner=fine_tuned))
     except YoloEdgeError as error:
         row(name, f"refused: {error}", "", "", "")
         return None

@@ -167,3 +167,17 @@ def test_images_with_nothing_in_them(real):
     pictures = [Picture.of("wall", wall, real.model.description.input) for wall in walls]
     with pytest.raises(YoloEdgeError, match=r"finds 0 objects.*proves nothing.*training.*FP16"):
         quantise(real.model, pictures, Int8Options())
+
+
+@pytest.mark.parametrize(("relief", "holds_nine_tenths"), [(0.5, True), (1, False)])
+def test_fine_tuning_is_tried_once_before_more_layers_leave_int8(placer, relief, holds_nine_tenths):
+    sensitivity = dict.fromkeys(placer.eligible, 1 / len(placer.eligible))
+    holdout, tuned = Proportional(sensitivity, 4.5, deviation=0.1), []
+
+    def write_tuned(int8):
+        tuned.append(placer.network.multiply_add_share(int8))
+        return int8[: round(relief * len(int8))]
+
+    trials = guard(placer, list, sensitivity, holdout, DEFAULT_MAX_DROP, True, write_tuned)[1]
+    assert len(tuned) == 1 and 0.9 <= tuned[0] < 0.93
+    assert (trials[-1].int8_share >= 0.9) == holds_nine_tenths

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
+from typing import TypeAlias
 
 import onnx
 
@@ -24,12 +25,17 @@ LEAST_INT8_SHARE = 0.5
 _WANTED_INT8_SHARE = 0.9
 # Per cent of the AP. A cautious guard is content with this likeliest loss.
 _AIM = 0.7
+# Fine-tuning takes a minute or so, and is not tried for a range that ends further over the limit.
+_WITHIN_REACH_OF_TUNING = 1.6
 # A trial costs a pass over the images, so the next waits until the sum of the INT8 layers'
 # sensitivities has fallen to this share of the last one's, or further after a wide miss.
 _STEP = 0.8
 # A cautious guard starts a layer in FP16 if its share of the INT8 layers' sensitivity is this many
 # times its share of the work.
 _SENSITIVITY_PER_COST = 5
+
+# Makes the graph that has the given convolutions in INT8.
+Writer: TypeAlias = Callable[[list[str]], onnx.ModelProto]
 
 
 @dataclass(frozen=True)
@@ -58,19 +64,28 @@ class Trial:
 
 def guard(
     placer: Placer,
-    write: Callable[[list[str]], onnx.ModelProto],
+    write: Writer,
     sensitivity: dict[str, float],
     holdout: HoldOut,
     max_drop: float,
     cautious: bool = False,
+    write_tuned: Writer | None = None,
 ) -> tuple[onnx.ModelProto, list[Trial]]:
     """A graph whose loss range ends at or under `max_drop`, and the trials up to it.
 
-    `write` makes the graph that has the given convolutions in INT8. The first graph to pass is
-    taken. With `cautious`, layers that cause much error for little work start in FP16, and more
-    follow while the likeliest loss is over _AIM and _WANTED_INT8_SHARE can still be held.
+    The first graph to pass is taken. With `cautious`, layers that cause much error for little work
+    start in FP16, and more follow while the likeliest loss is over _AIM and _WANTED_INT8_SHARE can
+    still be held. `write_tuned` makes a fine-tuned graph, and is tried before that is given up.
     """
     trials: list[Trial] = []
+
+    def tried(int8: list[str], make: Writer) -> tuple[onnx.ModelProto, Trial]:
+        proto, share = make(int8), placer.network.multiply_add_share(int8)
+        trial = Trial(int8, share, placer.layout(int8).precision_changes, holdout.measure(proto))
+        trials.append(trial)
+        log.info("%s.", trial)
+        return proto, trial
+
     passed = None
     next_at = math.inf
     for int8, is_milestone in _choices(placer, sensitivity, cautious):
@@ -80,10 +95,19 @@ def guard(
         remaining = sum(sensitivity[name] for name in int8)
         if remaining >= next_at and not is_milestone:
             continue
-        proto = write(int8)
-        trial = Trial(int8, share, placer.layout(int8).precision_changes, holdout.measure(proto))
-        trials.append(trial)
-        log.info("%s.", trial)
+        proto, trial = tried(int8, write)
+        near_miss = max_drop < trial.least_limit <= _WITHIN_REACH_OF_TUNING * max_drop
+        if (
+            write_tuned
+            and near_miss
+            and is_milestone
+            and share >= _WANTED_INT8_SHARE
+            and not passed
+        ):
+            log.info("Fine-tuning towards the float model, to keep this much in INT8.")
+            tuned_proto, tuned = tried(int8, write_tuned)
+            if tuned.least_limit <= max_drop:
+                return tuned_proto, trials
         if trial.least_limit > max_drop:
             wanted = max_drop / trial.least_limit
         else:

@@ -21,6 +21,14 @@ class Calibrated:
     grids: dict[str, Grid]
     rounded: dict[str, Rounded]
 
+    @property
+    def step_groups(self) -> dict[str, str]:
+        """For the name of each activation's step in a graph, the tensor whose step it shares."""
+        return {
+            f"{tensor}.centred.scale" if self.grids[tensor].centre else f"{tensor}.scale": group
+            for tensor, group in self.placer.scale_groups.items()
+        }
+
     def to_proto(self, int8_convs: Collection[str]) -> onnx.ModelProto:
         """The graph with these convolutions in INT8, and all others in float."""
         network = self.placer.network

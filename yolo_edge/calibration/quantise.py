@@ -1,6 +1,7 @@
 """Quantises a float model to INT8: calibration, layer sensitivity, then the accuracy guard."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import onnx
 from msgspec import structs
@@ -10,6 +11,7 @@ from yolo_edge.calibration.calibrate import Methods, calibrate
 from yolo_edge.calibration.guard import DEFAULT_MAX_DROP, Trial, guard
 from yolo_edge.calibration.holdout import HoldOut, Labels
 from yolo_edge.calibration.inference import detect
+from yolo_edge.calibration.lessons import LESSONS, Tuner, can_be_tuned, lessons
 from yolo_edge.calibration.network import FloatNetwork
 from yolo_edge.calibration.overflow import overflowing_nodes
 from yolo_edge.calibration.pictures import Picture
@@ -31,11 +33,15 @@ _MOST_TO_RESTORE_ON = 64
 
 @dataclass(frozen=True)
 class Int8Options:
-    """With `labels`, the guard also scores against them, and every picture goes to calibration."""
+    """With `labels`, the guard also scores against them, and every picture goes to calibration.
+
+    With `tuner`, a graph that narrowly fails is fine-tuned before more layers leave INT8.
+    """
 
     max_drop: float | None = None
     labels: Labels | None = None
     methods: Methods = field(default_factory=Methods)
+    tuner: Tuner | None = None
 
 
 @dataclass(frozen=True)
@@ -90,14 +96,21 @@ def quantise(model: OnnxModel, pictures: list[Picture], options: Int8Options) ->
     sensitivity = measure_sensitivity(calibrated, model.description, pictures)
     restorer = ScoreRestorer(model.proto, model.description, spread(pictures, _MOST_TO_RESTORE_ON))
 
-    def write(int8_convs: list[str]) -> onnx.ModelProto:
+    def write(int8_convs: list[str], tuner: Tuner | None = None) -> onnx.ModelProto:
         proto = calibrated.to_proto(int8_convs)
+        if tuner:
+            int8 = replace(model, proto=proto)
+            proto = tuner(int8, lessons(model, pictures), LESSONS, calibrated.step_groups).proto
         if options.methods.restore_scores:
             restorer.restore(proto)
         return proto
 
     cautious = max_drop <= DEFAULT_MAX_DROP
-    proto, trials = guard(calibrated.placer, write, sensitivity, holdout, max_drop, cautious)
+    tunes = options.tuner and can_be_tuned(model, network)
+    write_tuned = partial(write, tuner=options.tuner) if tunes else None
+    proto, trials = guard(
+        calibrated.placer, write, sensitivity, holdout, max_drop, cautious, write_tuned
+    )
     if broken := violations(proto, dla):
         raise YoloEdgeError(
             f"This graph's Q/DQ nodes do not follow TensorRT's rules ({'; '.join(broken[:5])}). "
