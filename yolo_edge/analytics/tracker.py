@@ -1,7 +1,7 @@
 """Gives each object an id that it keeps from frame to frame."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -80,11 +80,21 @@ class Tracker:
 
     A moving object keeps its id while it is hidden for up to `patience` seconds, and a still one
     for up to five minutes. Only a box that scores `start_conf` or more can start a track.
+    `class_start_conf` replaces that score for some class ids.
     """
 
-    def __init__(self, patience: float = 3.0, start_conf: float = 0.0) -> None:
+    def __init__(
+        self,
+        patience: float = 3.0,
+        start_conf: float = 0.0,
+        class_start_conf: Mapping[int, float] = {},
+    ) -> None:
         self._patience = number("patience", patience, 0, _MOST_STILL_WAIT)
         self._start_conf = number("start_conf", start_conf, 0, 1)
+        self._class_start_conf = {
+            class_id: number("class_start_conf", conf, 0, 1)
+            for class_id, conf in class_start_conf.items()
+        }
         # Seconds of footage so far. Unlike the frames' times, it skips outages and never goes back.
         self.clock = 0.0
         self.tracks: list[Track] = []
@@ -228,9 +238,12 @@ class Tracker:
     def _start_tracks(self, frame: _Frame) -> None:
         """Starts a track at each free box that scores over its bar."""
         scores, classes = frame.scores, frame.classes
-        least = max(_BAR, self._start_conf / self._best_score - 1e-6)
         untaken = set(range(len(scores))).difference(frame.taken)
-        free = [box for box in untaken if scores[box] > least]
+        free = [
+            box
+            for box in untaken
+            if scores[box] > _BAR and self._may_start(classes[box], scores[box])
+        ]
         if not free:
             return
         free.sort(key=scores.__getitem__, reverse=True)
@@ -249,6 +262,10 @@ class Tracker:
             for column in range(len(self.tracks) - len(started), len(self.tracks)):
                 if self.tracks[column].evidence > _ENOUGH_EVIDENCE:
                     self._confirm(column)
+
+    def _may_start(self, class_id: int, relative_score: float) -> bool:
+        least = self._class_start_conf.get(class_id, self._start_conf)
+        return relative_score > least / self._best_score - 1e-6
 
     def _review(self) -> None:
         """What needs doing only now and then: noticing stillness, and ending tracks."""

@@ -66,7 +66,7 @@ def replay(
         )
     names = _names(labels, list(chosen.values()))
     watched = [
-        Watched(name, each, live[name], start_conf=_least_conf(each), rate=each.max_fps)
+        Watched(name, each, live[name], conf=each.conf, rate=each.max_fps)
         for name, each in chosen.items()
     ]
     outputs = {name: options.get(name) for name in _OUTPUTS}
@@ -176,11 +176,6 @@ def _names(labels: Mapping[int, str], chosen: Sequence[RunSource | RunConfig]) -
             log.warning("No %r was saved, only %s.", name, some(list(labels.values())))
             names.append(name)
     return names or [""]
-
-
-def _least_conf(options: RunSource | RunConfig) -> float:
-    conf = ClassConf.of(options.conf)
-    return min([conf.default or 0.0, *(threshold for _, threshold in conf.by_class)])
 
 
 def _selected(result: Result, options: RunSource | RunConfig, masks: Masks) -> Result:

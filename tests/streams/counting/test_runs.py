@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.rigs.counting import DOOR, lines_of
+from tests.streams.walker import WalkDetector, make_walk, run_walk
 from yolo_edge import streams
 from yolo_edge.analytics import Tally
 from yolo_edge.cli.main import main
@@ -55,6 +56,19 @@ def test_nothing_under_the_user_s_conf_starts_a_track(count):
     report = count(line=DOOR, conf=0.95, events="events.jsonl")
     assert report.count_lines() == ["door: 0 in, 0 out"]
     assert Path("events.jsonl").read_text() == ""
+
+
+@pytest.mark.parametrize(
+    ("conf", "crossed"),
+    [({"person": 0.8}, 0), ({"default": 0.25, "person": 0.8}, 0), ({"default": 0.8, 0: 0.4}, 1)],
+)
+def test_a_class_s_own_conf_decides_what_starts_a_track(tmp_path, conf, crossed):
+    walk, events, saved = make_walk(tmp_path / "a.mp4"), tmp_path / "events", tmp_path / "saved"
+    detector = WalkDetector(lambda _: 0.5)
+    assert run_walk(walk, detector, line=DOOR, conf=conf, events=events, jsonl=saved)
+    assert len(lines_of(events)) == crossed
+    (counts,) = streams.replay(saved, line=DOOR, conf=conf).values()
+    assert counts.total("door", "in") == crossed
 
 
 def test_each_source_of_a_config_file_has_its_own_regions(count, swing):

@@ -24,12 +24,14 @@ from yolo_edge.analytics import (
 )
 from yolo_edge.analytics.regions import Region
 from yolo_edge.analytics.tracker import OUTAGE_SECONDS
+from yolo_edge.model.names import class_ids
 from yolo_edge.sources.reader import is_still
 from yolo_edge.streams.counting.backlog import Backlog
 from yolo_edge.streams.counting.options import CountingOptions
 from yolo_edge.streams.counting.store import Store, StoreError
 from yolo_edge.streams.outputs.outlet import OutputStatus
 from yolo_edge.streams.result import Result
+from yolo_edge.support.class_conf import ClassConf
 from yolo_edge.support.errors import YoloEdgeError
 
 log = logging.getLogger(__name__)
@@ -77,14 +79,14 @@ class Counts:
 class Watched:
     """A source, and what is known of it.
 
-    A track starts only at a score of `start_conf`. `rate` is the most frames a second that the
+    A track starts only at the `conf` of its class. `rate` is the most frames a second that the
     source gives. `want_faint` asks its detector for the boxes down to a score.
     """
 
     name: str
     options: CountingOptions
     live: bool
-    start_conf: float = 0.0
+    conf: ClassConf | float | None = None
     rate: float | None = None
     want_faint: Callable[[float], None] = lambda _: None
     regions: tuple[Region, ...] = ()
@@ -208,7 +210,7 @@ class Counting:
             self.store.open()
             self.is_counting = True
         if source.counter is None or (regions and not source.has_totals):
-            source.tracker = source.tracker or Tracker(start_conf=source.start_conf)
+            source.tracker = source.tracker or _tracker(ClassConf.of(source.conf), self.names)
             source.counter = ObjectCounter(
                 self.names,
                 source=source.name,
@@ -264,6 +266,12 @@ def csv_line(cells: Iterable[str]) -> str:
     text = StringIO()
     csv.writer(text).writerow(cells)
     return text.getvalue().removesuffix("\r\n")
+
+
+def _tracker(conf: ClassConf, names: Sequence[str]) -> Tracker:
+    """Where the user has set no score, the tracker's own judgement decides."""
+    by_id = {each: score for key, score in conf.by_class for each in class_ids(names, [key])}
+    return Tracker(start_conf=conf.default or 0.0, class_start_conf=by_id)
 
 
 def _counts(source: Watched) -> Counts:

@@ -118,7 +118,7 @@ def _watched(feed: Feed, source: RunSource) -> Watched:
         feed.name,
         source,
         live=feed.reader.live,
-        start_conf=feed.least_conf or 0.0,
+        conf=source.conf,
         rate=min(filter(None, (source.max_fps, source.fps)), default=None),
         want_faint=lambda conf: setattr(feed, "faint_conf", conf),
     )
