@@ -15,6 +15,7 @@ from yolo_edge.detections import Detections
 from yolo_edge.streams.counting import backlog
 from yolo_edge.streams.counting.counters import Counting, Watched
 from yolo_edge.streams.counting.options import CountingOptions
+from yolo_edge.streams.counting.places import default_store
 from yolo_edge.streams.counting.store import Store, StoreError
 from yolo_edge.streams.outputs.claims import Claims
 from yolo_edge.streams.outputs.courier import Courier
@@ -67,6 +68,27 @@ def test_the_limit_deletes_the_oldest_events_and_keeps_totals(opened, tmp_path):
     assert (tmp_path / "events.sqlite").stat().st_size <= 200_000
 
 
+@pytest.mark.parametrize("outputs", [("counts",), ("counts", "away")])
+def test_a_full_store_loses_no_row_of_a_table_that_keeps_up(opened, outputs):
+    store = opened(*outputs, limit=100_000)
+    for _ in range(30):
+        store.add([event() for _ in range(20)], ["in", "out"])
+        rows, deleted = store.undelivered("counts", 100)
+        assert ([row.line for row in rows], deleted) == (["in", "out"], 0)
+        store.confirm("counts", rows[-1].number)
+    assert len(store.recent(600)) < 400
+
+
+def test_rows_that_wait_outlast_delivered_events_but_keep_to_the_limit(opened):
+    store = opened("counts", "webhook", limit=100_000)
+    store.add([event() for _ in range(150)])
+    store.confirm("webhook", 150)
+    store.add([], ["x" * 100] * 400)
+    assert store.undelivered("counts", 1)[1] == 0 and len(store.recent(150)) < 150
+    store.add([], ["x" * 100] * 1000)
+    assert store.undelivered("counts", 1)[1] > 400
+
+
 def test_someone_else_s_file_or_a_newer_or_busy_store_is_refused(opened, tmp_path):
     with closing(sqlite3.connect(tmp_path / "mine.sqlite")) as database:
         database.execute("CREATE TABLE mine (thing)")
@@ -90,6 +112,16 @@ def test_a_damaged_store_is_kept_and_a_new_one_begun(opened, tmp_path):
     store.path.write_bytes(damaged)
     assert opened().totals("gate") == {}
     assert [path.read_bytes() for path in tmp_path.glob("events-*.sqlite")] == [damaged]
+
+
+def test_a_default_store_that_has_lost_its_header_is_damaged_and_not_foreign(tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLO_EDGE_STATE", str(tmp_path))
+    path = default_store(None, ["gate"])
+    path.write_bytes(bytes(8192))  # as a memory card leaves it
+    with closing(Store(path)) as store:
+        store.open()
+        store.add([event()])
+    assert [kept.read_bytes() for kept in tmp_path.glob(f"{path.stem}-*")] == [bytes(8192)]
 
 
 def walk(store, start):

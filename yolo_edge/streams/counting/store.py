@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 from filelock import FileLock, Timeout
 
 from yolo_edge.analytics import Event, Tally
+from yolo_edge.streams.counting.places import has_default_name
 from yolo_edge.streams.outputs.dated import rename_by_date
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.own_files import holds_data
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 Queue: TypeAlias = Literal["events", "count_rows"]
 
 VERSION = 1
+_SQLITE = b"SQLite format 3\0"
 # SQLite's header keeps this number at this offset, to say whose file it is.
 _APPLICATION, _APPLICATION_AT = b"yedg", 68
 _SCHEMA = f"""
@@ -240,14 +242,24 @@ class Store:
         self._cursors = dict(connection.execute("SELECT output, number FROM cursors"))
 
     def _keep_to_limit(self, database: sqlite3.Connection) -> None:
-        """Deletes the oldest fiftieth of each queue until it fits. The newest entry stays."""
-        deleted = True
-        while deleted and _used_bytes(database) > self._limit:
-            deleted = False
-            for queue in get_args(Queue):
-                first, last = (f"(SELECT {end}(number) FROM {queue})" for end in ("min", "max"))
-                oldest = f"number <= {first} + ({last} - {first}) / 50 AND number < {last}"
-                deleted |= database.execute(f"DELETE FROM {queue} WHERE {oldest}").rowcount > 0
+        """Deletes the oldest entries until it fits, a fiftieth of a queue at a time.
+
+        Events that every output has taken go first, and then the entries of the longer queue.
+        The newest entry of each stays.
+        """
+        while _used_bytes(database) > self._limit:
+            spans = {queue: _numbers(database, queue)[:-1] for queue in get_args(Queue)}
+            events = spans["events"]
+            readers = [output for output, queue in self._outputs.items() if queue == "events"]
+            taken = min((self._cursors[output] for output in readers), default=events.stop)
+            if delivered := range(events.start, min(events.stop, taken + 1)):
+                queue, spare = "events", delivered
+            else:
+                queue, spare = max(spans.items(), key=lambda item: len(item[1]))
+            if not spare:
+                return
+            oldest = spare[: len(spans[queue]) // 50 + 1]
+            database.execute(f"DELETE FROM {queue} WHERE number < ?", (oldest.stop,))
 
     def _select(self, query: str, *parameters: object) -> list[Any]:
         with self._lock, self._explained():
@@ -296,6 +308,14 @@ def _pragma(database: sqlite3.Connection, name: str) -> int:
     return int(database.execute(f"PRAGMA {name}").fetchone()[0])
 
 
+def _numbers(database: sqlite3.Connection, queue: Queue) -> range:
+    """Those of a queue's entries."""
+    # Asked for apart, each end is found without reading the rest.
+    ends = ", ".join(f"(SELECT {end}(number) FROM {queue})" for end in ("min", "max"))
+    first, last = database.execute(f"SELECT {ends}").fetchone()
+    return range(first, last + 1) if first else range(0)
+
+
 def _used_bytes(database: sqlite3.Connection) -> int:
     pages = _pragma(database, "page_count") - _pragma(database, "freelist_count")
     return pages * _pragma(database, "page_size")
@@ -305,8 +325,10 @@ def _is_foreign(path: Path) -> bool:
     """SQLite is not asked, since it may write to a file as it opens it."""
     with path.open("rb") as file:
         header = file.read(_APPLICATION_AT + len(_APPLICATION))
+    if has_default_name(path) and not header.startswith(_SQLITE):
+        return False  # Damage has reached its header.
     # A store whose first start was cut short has one page, and nothing on it.
-    is_blank = header.startswith(b"SQLite format 3\0") and path.stat().st_size <= 4096
+    is_blank = header.startswith(_SQLITE) and path.stat().st_size <= 4096
     return bool(header) and not is_blank and header[_APPLICATION_AT:] != _APPLICATION
 
 
