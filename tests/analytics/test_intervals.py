@@ -1,9 +1,10 @@
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
 from tests.analytics.footage import NAMES, SIZE, detections, scenes, thing
-from yolo_edge.analytics import COLUMNS, IntervalCounts, Line, ObjectCounter
+from yolo_edge.analytics import COLUMNS, IntervalCounts, Line, ObjectCounter, intervals
 
 DOOR = Line("door", [(0.5, 1), (0.5, 0)], ["person"])
 START = 1_800_000_000
@@ -46,6 +47,23 @@ def test_intervals_end_while_a_camera_is_down():
     assert [row.outage for row in counts.tick(START + 24)[::2]] == [8, 10]
     assert frame(27) + frame(29) == []
     assert [row.outage for row in frame(30)[::2]] == [7]
+
+
+def test_a_restart_marks_its_outage_after_summer_time_has_begun(monkeypatch):
+    def started(offset, state=None):
+        monkeypatch.setattr(intervals, "localtime", lambda _: SimpleNamespace(tm_gmtoff=offset))
+        counts = IntervalCounts(10)
+        if state:
+            counts.resume(state)
+        return ObjectCounter(NAMES, [DOOR], live=True), counts
+
+    counter, counts = started(3600)
+    walk = scenes(counter, [thing((0, 300, 300), (4, 700, 300))], 5)
+    assert not [row for scene in walk for row in counts.add(scene)]
+    counter, counts = started(7200, counts.state())
+    rows = counts.add(counter.update(detections([]), SIZE, 0, START + 35))[::2]
+    assert [(row.start - START, row.count) for row in rows] == [(0, 1), (10, 0), (20, 0)]
+    assert [row.outage for row in rows[1:]] == [10, 10]
 
 
 def test_a_leap_of_the_clock_makes_few_rows():

@@ -115,8 +115,9 @@ class IntervalCounts:
         self._earlier = state
 
     def _begin(self, now: float, live: bool) -> None:
-        # Hours and days start when they do on the local clock.
-        self._origin = -localtime(now).tm_gmtoff if live else 0
+        # Hours and days start when they do on the local clock. Taking the remainder keeps an
+        # interval's index the same when summer time begins or ends, for a restart to go on from.
+        self._origin = -localtime(now).tm_gmtoff % self._every if live else 0
         self._next = self._index(now)
         self._gaps = [(-math.inf, now)] if live else []
         if self._earlier:
