@@ -239,11 +239,9 @@ class Tracker:
         """Starts a track at each free box that scores over its bar."""
         scores, classes = frame.scores, frame.classes
         untaken = set(range(len(scores))).difference(frame.taken)
-        free = [
-            box
-            for box in untaken
-            if scores[box] > _BAR and self._may_start(classes[box], scores[box])
-        ]
+        free = [box for box in untaken if scores[box] > _BAR]
+        if self._start_conf or self._class_start_conf:
+            free = [box for box in free if self._may_start(classes[box], scores[box])]
         if not free:
             return
         free.sort(key=scores.__getitem__, reverse=True)
