@@ -13,6 +13,7 @@ from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.cli.main import main
 from yolo_edge.detections.boxes import iou
 from yolo_edge.distill import DistillReport, distill
+from yolo_edge.distill.footage import read_shots
 from yolo_edge.loading.checkpoint import Checkpoint
 from yolo_edge.support.stored import decode
 from yolo_edge.train.settings import RunState
@@ -57,6 +58,17 @@ def test_the_checkpoint_names_only_earlier_frames_to_calibrate_on(taught):
     assert len(learnt) + taught.report.held_out_frames < len(frames)
 
 
+def test_the_student_gets_the_teachers_own_scores(scene, taught):
+    _, (shot, *_) = read_shots(taught.folder / "frames")
+    with Detector(scene / "teacher.onnx") as teacher:
+        found = teacher(shot.sample.image)
+    assert len(found) >= 2
+    assert sorted(shot.scores[~shot.sample.ignored]) == pytest.approx(
+        sorted(found.confidence), abs=0.02
+    )
+    assert shot.scores.min() < 1
+
+
 def test_a_start_that_knows_the_classes_stays_close_to_its_weights(scene, taught, tmp_path):
     again = run(scene, tmp_path, weights=taught.checkpoint, steps=30)
     before, after = (Checkpoint.load(r.checkpoint).model.weights.tensors for r in (taught, again))
@@ -67,6 +79,11 @@ def test_a_start_that_knows_the_classes_stays_close_to_its_weights(scene, taught
         < np.linalg.norm(after["3.kernel"] - before["3.kernel"])
         < 0.05 * np.linalg.norm(before["3.kernel"])
     )
+
+
+def test_a_collection_can_be_the_source(scene, taught, tmp_path):
+    report = run(scene, tmp_path, taught.folder / "frames", steps=1).report
+    assert report.held_out_frames == taught.report.held_out_frames
 
 
 def test_a_student_that_is_no_good_is_called_so_and_kept(scene, tmp_path):

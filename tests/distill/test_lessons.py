@@ -15,7 +15,7 @@ def shot(source, moment, class_ids=(0,), unsure=False):
     boxes = np.tile(np.float32([10, 10, 50, 50]), (count, 1))
     marks = np.zeros(count, bool), np.full(count, unsure)
     sample = Sample(Path(source, str(moment)), 64, 64, boxes, np.int32(class_ids), *marks)
-    return Shot(sample, source, moment)
+    return Shot(sample, np.float32(class_ids) / 2, source, moment)
 
 
 def moments(lessons, split, source):
@@ -41,6 +41,7 @@ def test_an_empty_ending_is_not_all_that_is_held_out():
 def test_classes_take_the_students_numbers():
     lessons = lessons_from(LABELLED, [shot("gate", n, (0, 1, 1)) for n in range(20)], ("car",))
     assert lessons.dataset.split("train")[0].class_ids.tolist() == [0, 0]
+    assert lessons.cameras[0][0].scores.tolist() == [0.5, 0.5]
 
 
 def test_objects_in_one_instant_cannot_be_both_learnt_and_checked():

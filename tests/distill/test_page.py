@@ -28,6 +28,11 @@ def test_from_an_rtsp_address_to_a_deployed_model(tmp_path):
     ffmpeg(*someone_in_view, *encoder, clip := tmp_path / "clip.mp4")
 
     with RtspServer(tmp_path, login=("user", "s3cret")) as server, server.publish("gate", clip):
+        wrong = os.environ | {"CAMERA": server.url("gate", "user:wrong@")}
+        refused = yolo_edge(*teach, *briefly, cwd=tmp_path, env=wrong)
+        assert (refused.returncode, "password" in refused.stderr) == (1, True), refused.stderr
+        assert not (tmp_path / "gate").exists()
+
         env = os.environ | {"CAMERA": server.url("gate", "user:s3cret@")}
         taught = yolo_edge(*teach, *briefly, cwd=tmp_path, env=env)
         assert (taught.returncode, taught.stdout) == (0, "gate\n"), taught.stderr

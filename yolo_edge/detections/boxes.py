@@ -10,7 +10,7 @@ _TINY = np.float32(1e-12)
 def iou(a: Floats, b: Floats) -> Floats:
     """Intersection over union along the last axis. The others broadcast. Empty boxes give 0."""
     shared = shared_area(a, b)
-    ratio: Floats = shared / np.maximum(area(a) + area(b) - shared, _TINY)
+    ratio: Floats = np.divide(shared, np.maximum(area(a) + area(b) - shared, _TINY))
     return ratio
 
 
@@ -18,7 +18,8 @@ def shared_area(a: Floats, b: Floats) -> Floats:
     """The area of the intersection, along the last axis. The others broadcast."""
     sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
     np.maximum(sides, 0, out=sides)
-    return sides[..., 0] * sides[..., 1]
+    shared: Floats = sides[..., 0] * sides[..., 1]
+    return shared
 
 
 def area(boxes: Floats) -> Floats:

@@ -4,16 +4,20 @@ import logging
 import time
 import timeit
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
-from yolo_edge.datasets import Dataset, load_dataset
+from yolo_edge.datasets import Dataset, Sample, load_dataset
+from yolo_edge.datasets.model_labels import ImageLabels, ModelLabels
+from yolo_edge.detections.boxes import iou
 from yolo_edge.detector import Detector
 from yolo_edge.distill.lessons import Shot
 from yolo_edge.labelling import collect, label
-from yolo_edge.sources import Reader, Source
+from yolo_edge.sources import Reader, Source, read_frames
 from yolo_edge.streams.collecting.records import read_records
+from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.thresholds import DEFAULT_CONF
 
@@ -30,8 +34,17 @@ _GAP_SECONDS = 0.05
 _LEAST_CHANGE = 4
 _LONGEST_SIDE = 1920
 _UNSURE = 0.1
+_SAME_IOU = 0.9
 # To read a frame and write its labels.
 _HANDLING_SECONDS = 0.02
+
+
+def require_pictures(sources: Sequence[Source]) -> None:
+    """Raises for a camera that gives no frame now. Collecting would wait for it to come back."""
+    for source in sources:
+        if Reader(source).live:
+            with closing(read_frames(source)) as frames:
+                next(frames, None)
 
 
 def gather(teacher: Detector, sources: Sequence[Source], folder: Path, seconds: float) -> None:
@@ -72,12 +85,24 @@ def read_shots(folder: Path) -> tuple[Dataset, list[Shot]]:
     """The labelled collection, and its frames with their sources and times."""
     labelled = load_dataset(folder)
     samples = {sample.image.name: sample for sample in labelled.split("all")}
-    shots = [
-        Shot(samples[frame.image], frame.source, frame.moment)
-        for frame in read_records(folder)
-        if frame.image in samples
-    ]
+    record = ModelLabels.of(folder)
+    shots = []
+    for frame in read_records(folder):
+        if record and frame.image in record.labelled and frame.image in samples:
+            sample = samples[frame.image]
+            scores = _scores_of(sample, record.labelled[frame.image], labelled.names)
+            shots.append(Shot(sample, scores, frame.source, frame.moment))
     return labelled, shots
+
+
+def _scores_of(sample: Sample, labels: ImageLabels, names: Sequence[str]) -> Floats:
+    """The teacher's score for each box. One that a person has drawn or changed since gets 1."""
+    scores = np.ones(len(sample.boxes), np.float32)
+    own_names = np.array([names[class_id] for class_id in sample.class_ids], str)
+    for box in labels.boxes:
+        same_place = iou(sample.boxes, np.array(box.xyxy, np.float32)) > _SAME_IOU
+        scores[same_place & (own_names == box.name)] = box.score
+    return scores
 
 
 def _teacher_seconds(teacher: Detector) -> float:

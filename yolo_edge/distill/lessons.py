@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from yolo_edge.datasets import Dataset, Sample
+from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import YoloEdgeError
 
 HELD_OUT_SHARE = 0.15
@@ -16,9 +17,10 @@ _LEAST_FRAMES = 10
 
 @dataclass(frozen=True)
 class Shot:
-    """A labelled frame. `moment` is in seconds, and puts a source's frames in order."""
+    """A frame with the teacher's boxes and their scores. `moment` orders a source's, in seconds."""
 
     sample: Sample
+    scores: Floats
     source: str
     moment: float
 
@@ -29,10 +31,10 @@ class Shot:
 
 @dataclass(frozen=True)
 class Lessons:
-    """`dataset` has the splits train and val. `cameras` are train's samples by source and size."""
+    """`dataset` has the splits train and val. `cameras` are train's frames by source and size."""
 
     dataset: Dataset
-    cameras: list[list[Sample]]
+    cameras: list[list[Shot]]
 
     def boxes(self, split: str) -> dict[str, int]:
         """The number of sure boxes of each class."""
@@ -44,16 +46,16 @@ class Lessons:
 def lessons_from(labelled: Dataset, shots: Sequence[Shot], names: tuple[str, ...]) -> Lessons:
     """`shots` have the classes of `labelled`, and the result has `names`."""
     new_ids = {old: names.index(name) for old, name in enumerate(labelled.names) if name in names}
-    shots = [replace(shot, sample=_renumbered(shot.sample, new_ids)) for shot in shots]
+    shots = [_renumbered(shot, new_ids) for shot in shots]
     _require_objects(shots, labelled)
     held_out: list[Sample] = []
-    cameras: dict[tuple[str, int, int], list[Sample]] = {}
+    cameras: dict[tuple[str, int, int], list[Shot]] = {}
     for source in dict.fromkeys(shot.source for shot in shots):
         earlier, later = _split_by_time([shot for shot in shots if shot.source == source])
-        held_out += later
-        for sample in earlier:
-            cameras.setdefault((source, sample.width, sample.height), []).append(sample)
-    training = [sample for samples in cameras.values() for sample in samples]
+        held_out += [shot.sample for shot in later]
+        for shot in earlier:
+            cameras.setdefault((source, shot.sample.width, shot.sample.height), []).append(shot)
+    training = [shot.sample for own in cameras.values() for shot in own]
     if any(all(sample.ignored.all() for sample in part) for part in (training, held_out)):
         raise YoloEdgeError(
             "The footage shows its objects too briefly to learn from one stretch of time and be "
@@ -63,7 +65,7 @@ def lessons_from(labelled: Dataset, shots: Sequence[Shot], names: tuple[str, ...
     return Lessons(dataset, list(cameras.values()))
 
 
-def _split_by_time(shots: Sequence[Shot]) -> tuple[list[Sample], list[Sample]]:
+def _split_by_time(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]]:
     """One source's earlier and later frames.
 
     The share is of the frames with objects, since a video may end on an empty scene.
@@ -71,20 +73,22 @@ def _split_by_time(shots: Sequence[Shot]) -> tuple[list[Sample], list[Sample]]:
     ordered = sorted(shots, key=lambda shot: shot.moment)
     counted = [shot for shot in ordered if shot.has_objects] or ordered
     cut = counted[int((1 - HELD_OUT_SHARE) * len(counted))].moment
-    earlier = [shot.sample for shot in ordered if shot.moment < cut - GAP_SECONDS]
-    return earlier, [shot.sample for shot in ordered if shot.moment >= cut]
+    earlier = [shot for shot in ordered if shot.moment < cut - GAP_SECONDS]
+    return earlier, [shot for shot in ordered if shot.moment >= cut]
 
 
-def _renumbered(sample: Sample, new_ids: Mapping[int, int]) -> Sample:
+def _renumbered(shot: Shot, new_ids: Mapping[int, int]) -> Shot:
+    sample = shot.sample
     class_ids = np.array([new_ids.get(old, -1) for old in sample.class_ids.tolist()], np.int32)
     kept = class_ids >= 0
-    return replace(
+    sample = replace(
         sample,
         boxes=sample.boxes[kept],
         class_ids=class_ids[kept],
         crowd=sample.crowd[kept],
         difficult=sample.difficult[kept],
     )
+    return replace(shot, sample=sample, scores=shot.scores[kept])
 
 
 def _require_objects(shots: Sequence[Shot], labelled: Dataset) -> None:

@@ -47,8 +47,8 @@ def cut_out(samples: Sequence[Sample], load: Callable[[Sample], Pixels]) -> list
 
     An object's outline is where its box differs from the median of the frames.
     """
-    background = np.median([load(s) for s in spread(samples, _BACKGROUND_FRAMES)], 0)
-    background = background.astype(np.uint8)
+    frames = [load(sample) for sample in spread(samples, _BACKGROUND_FRAMES)]
+    background = np.median(frames, 0).astype(np.uint8)
     cutouts = []
     for sample in spread(samples, _MOST_FRAMES):
         image = load(sample)
@@ -109,5 +109,5 @@ def _outline(pixels: Pixels, background: Pixels) -> Floats:
     differs = (cv2.absdiff(pixels, background).max(2) > _LEAST_DIFFERENCE).astype(np.float32)
     filled = cv2.morphologyEx(differs, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
     if filled.mean() < _LEAST_FILLED:
-        return np.ones_like(differs)
+        return np.ones(differs.shape, np.float32)
     return cast(Floats, cv2.blur(filled, (3, 3)))

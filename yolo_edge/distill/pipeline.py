@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,8 +16,9 @@ from yolo_edge.datasets.dataset import spread
 from yolo_edge.detections import SCORING_CONF
 from yolo_edge.detector import Detector
 from yolo_edge.distill import folder as folders
+from yolo_edge.distill.blending import most_cautious
 from yolo_edge.distill.folder import Folder, Request
-from yolo_edge.distill.footage import gather, read_shots
+from yolo_edge.distill.footage import gather, read_shots, require_pictures
 from yolo_edge.distill.lessons import Lessons, Shot, lessons_from
 from yolo_edge.distill.options import (
     DEFAULT_MINUTES,
@@ -43,7 +45,6 @@ from yolo_edge.images.frames import Frame
 from yolo_edge.loading.checkpoint import BEST_FILE, Checkpoint, Model
 from yolo_edge.loading.models import find_model, load_model
 from yolo_edge.loading.options import ModelOptions
-from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.sources import Reader, Source
 from yolo_edge.support.files import printable, write_atomically
 from yolo_edge.support.values import Size
@@ -55,7 +56,7 @@ log = logging.getLogger(__name__)
 _TIMED_FRAMES = 5
 _CALIBRATION_FRAMES = 200
 # What follows training takes about this many times as long as scoring the starting weights.
-_CLOSING_FACTOR = 2
+_CLOSING_FACTOR = 4
 _CLOSING_SECONDS = 8.0
 
 
@@ -89,6 +90,8 @@ class _Job:
             i for each in options.classes or () for i in description.class_ids([each])
         ]
         self._start = Start.read(options.weights, options.size)
+        if not (options.output and Folder(options.output).last_checkpoint.exists()):
+            require_pictures(self._sources)
 
     @property
     def request(self) -> Request:
@@ -104,13 +107,17 @@ class _Job:
         untrained = self._start.student(lessons, self._size(folder, lessons, frames))
 
         began = time.monotonic()
-        before = _scores(runnable(untrained), lessons.dataset)
+        scores_of = partial(_scores, lessons.dataset)
+        before = scores_of(untrained)
         closing = _CLOSING_SECONDS + _CLOSING_FACTOR * (time.monotonic() - began)
         deadline = self._started + self._seconds - closing
         trained, steps = train_student(
             self._start, untrained, lessons, folder, deadline=deadline, steps=self._options.steps
         )
-        after = _scores(runnable(trained), lessons.dataset)
+        if self._start.is_experienced(lessons):
+            trained, after = most_cautious(untrained, trained, scores_of)
+        else:
+            after = scores_of(trained)
         checkpoint = _save(trained, after, lessons.dataset.split("train"), folder)
         model = export(checkpoint, output=folder.path).model
 
@@ -180,10 +187,10 @@ class _Job:
         return Speed(student.backend, 1000 * slow, 1000 * fast, slow / fast, wanted)
 
 
-def _scores(model: OnnxModel, dataset: Dataset) -> Scores:
+def _scores(dataset: Dataset, model: Model) -> Scores:
     """On the CPU, since a GPU would first build an engine for a model that is not kept."""
     samples = dataset.split("val")
-    with Detector(model, conf=SCORING_CONF, backend="cpu") as detector:
+    with Detector(runnable(model), conf=SCORING_CONF, backend="cpu") as detector:
         found = detector.detect([sample.image for sample in samples])
     return score(found, samples, dataset.names, dataset.names)
 

@@ -64,6 +64,11 @@ class Start:
         matches = zip(names, same_classes(names, own), strict=True)
         return {name for name, index in matches if index >= 0}
 
+    def is_experienced(self, lessons: Lessons) -> bool:
+        """Whether these weights know every class that the lessons teach."""
+        known = self.known(lessons.dataset.names)
+        return all(name in known for name, count in lessons.boxes("train").items() if count)
+
     def settings(self, lessons: Lessons, size: Size | None) -> Settings:
         data, whole = str(lessons.dataset.path.absolute()), is_whole_detector(self.model)
         return Settings("train", data, weights=str(self.path), size=size, fine_tuning=whole)
@@ -97,8 +102,7 @@ def train_student(
     held-out frames, so that its score on them is no lucky pick.
     """
     spec = untrained.description.input
-    boxes, known = lessons.boxes("train"), start.known(lessons.dataset.names)
-    experienced = all(name in known for name, count in boxes.items() if count)
+    experienced = start.is_experienced(lessons)
     with open_hardware() as hardware, ShrunkImages(spec) as images:
         first = Checkpoint(untrained)
         state = RunState(for_hardware(start.settings(lessons, (spec.width, spec.height)), hardware))

@@ -6,6 +6,7 @@ on it wipes out most of what the starting weights knew, so the student is held c
 
 import math
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -29,12 +30,15 @@ from yolo_edge.train.trainable import Trainable
 
 RATE, ADAM_RATE = 0.001, 0.0005
 # At the full rate, each step takes the weights this share of the way back to where they started.
-PULL = 0.01
+PULL = 0.005
 MOSAIC_SHARE, UNCHANGED_SHARE = 0.5, 0.25
 PASTED = 3
 HUE_TURNS = 0.1
 # A box that scores less is not unlearnt. Many such are objects that the teacher missed.
 FAINT = 0.1
+# A box that the teacher scored lower is taught with a lower score. A dummy in a shop window would
+# otherwise become the surest person of all, since it is in every frame.
+CERTAIN = 0.8
 # A class that the footage lacks is not unlearnt below this logit, which is a score of 0.05. It
 # would otherwise fall for as long as the run lasts.
 _LEAST_CLASS_LOGIT = -3.0
@@ -61,7 +65,10 @@ class StudentTask(DetectionTask):
     ) -> None:
         super().__init__(settings, lessons.dataset, start.description, images, hardware)
         self._start, self._experienced = start, experienced
-        self._cutouts = [cutout for own in lessons.cameras for cutout in cut_out(own, images)]
+        cameras, class_ids, scores = _with_numbered_boxes(lessons)
+        self._class_ids, self._scores = map(hardware.upload, (class_ids, scores))
+        self._augmenter = replace(self._augmenter, samples=list(chain(*cameras)))
+        self._cutouts = [cutout for own in cameras for cutout in cut_out(own, images)]
         self.training_images = max(self.training_images, _LEAST_EPOCH_IMAGES)
         self._taught = hardware.upload(torch.tensor([*lessons.boxes("train").values()]) > 0)
 
@@ -80,7 +87,7 @@ class StudentTask(DetectionTask):
             return super().optimisers(network)
         optimisers = muon_and_adamw(network, RATE, ADAM_RATE, self._hardware.dtype)
         pairs = zip(network.parameters(), self._placed(self._start).parameters(), strict=True)
-        origins = {own: origin.detach() for own, origin in pairs}
+        origins: dict[Tensor, Tensor] = {own: origin.detach() for own, origin in pairs}
         for optimiser in optimisers:
             _tether(optimiser, origins)
         return optimisers
@@ -109,8 +116,11 @@ class StudentTask(DetectionTask):
         return Example(canvas, boxes.astype(np.float32), sample.class_ids, sample.ignored)
 
     def _loss_terms(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
-        grid = self._grid
+        grid, numbers = self._grid, targets.class_ids
+        targets = targets._replace(class_ids=self._class_ids[numbers])
         chosen = self._recipe.assign(grid, targets, logits.detach())
+        certainty = (self._scores[numbers] / CERTAIN).clamp(max=1)
+        chosen = replace(chosen, weight=chosen.weight * certainty[:, None])
         chosen = sparing_unsure(chosen, grid.decode(logits.detach(), slice(None)), targets)
         others, classes = logits.tensor_split([grid.first_class], -1)
         if self._experienced:
@@ -118,6 +128,24 @@ class StudentTask(DetectionTask):
             chosen = replace(chosen, ignored=chosen.ignored | (presence.sigmoid() < FAINT))
         classes = classes.where((classes > _LEAST_CLASS_LOGIT) | self._taught, classes.detach())
         return self._recipe.losses(grid, chosen, torch.cat((others, classes), -1))
+
+
+def _with_numbered_boxes(lessons: Lessons) -> tuple[list[list[Sample]], Tensor, Tensor]:
+    """Each camera's samples with a number for each box in the place of its class.
+
+    Augmentation keeps a box's number. The two tensors then give its class and its score.
+    """
+    cameras: list[list[Sample]] = []
+    class_ids: list[int] = []
+    scores: list[float] = []
+    for shots in lessons.cameras:
+        cameras.append([])
+        for shot in shots:
+            numbers = np.arange(len(scores), len(scores) + len(shot.scores), dtype=np.int32)
+            cameras[-1].append(replace(shot.sample, class_ids=numbers))
+            class_ids += shot.sample.class_ids.tolist()
+            scores += shot.scores.tolist()
+    return cameras, torch.tensor(class_ids), torch.tensor(scores)
 
 
 def _tether(optimiser: Optimizer, origins: dict[Tensor, Tensor]) -> None:

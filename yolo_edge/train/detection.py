@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +121,8 @@ class DetectionTask:
         self, network: nn.Module, draws: Sequence[tuple[int, Generator]], progress: float
     ) -> dict[str, Tensor]:
         hardware = self._hardware
-        examples = list(hardware.loaders.map(lambda draw: self._example(*draw, progress), draws))
+        indices, randoms = zip(*draws, strict=True)
+        examples = list(hardware.loaders.map(self._example, indices, randoms, repeat(progress)))
         images = self._as_input(examples)
         targets = Targets(*map(hardware.upload, targets_of(examples)))
         with hardware.autocast():

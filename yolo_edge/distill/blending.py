@@ -1,0 +1,65 @@
+"""Taking a student part of the way back to its starting weights.
+
+The last part of the way adds little on its own scene, and costs the most on all others. Wortsman
+and others showed this for classifiers, in "Robust fine-tuning of zero-shot models" (2022).
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from yolo_edge.darknet.model import DarknetModel
+from yolo_edge.darknet.weights import Weights
+from yolo_edge.evaluation import Scores
+from yolo_edge.loading.checkpoint import Model
+from yolo_edge.model import graph
+from yolo_edge.model.onnx_model import OnnxModel
+from yolo_edge.support.arrays import Floats
+from yolo_edge.train.graph_start import plain_convolutions, set_weights, weights_of
+
+# The shares of the way that are tried, the shortest first.
+SHARES = (0.6, 0.8)
+_MOST_AP_LOST = 0.01
+
+
+def most_cautious(
+    start: Model, trained: Model, scores_of: Callable[[Model], Scores]
+) -> tuple[Model, Scores]:
+    """The blend nearest to `start` that follows the teacher almost as well as `trained` does."""
+    whole_way = scores_of(trained)
+    for share in SHARES:
+        model = blended(start, trained, share)
+        scores = scores_of(model)
+        if _ap_by_objects(scores) >= _ap_by_objects(whole_way) - _MOST_AP_LOST:
+            return model, scores
+    return trained, whole_way
+
+
+def blended(start: Model, trained: Model, share: float) -> Model:
+    """The model whose weights lie this share of the way from `start` to `trained`."""
+
+    def between(old: Floats, new: Floats) -> Floats:
+        return (old + share * (new - old)).astype(np.float32)
+
+    if isinstance(trained, DarknetModel):
+        assert isinstance(start, DarknetModel)
+        before, after = start.weights.tensors, trained.weights.tensors
+        return replace(trained, weights=Weights({n: between(before[n], after[n]) for n in after}))
+    assert isinstance(start, OnnxModel)
+    first, last = _convolutions(start), _convolutions(trained)
+    proto = copy.deepcopy(trained.proto)
+    set_weights(proto, {name: list(map(between, first[name], last[name])) for name in last})
+    return replace(trained, proto=proto)
+
+
+def _convolutions(model: OnnxModel) -> dict[str, tuple[Floats, Floats]]:
+    stored, convs = graph.constants(model.proto.graph), plain_convolutions(model.proto.graph)
+    return {name: weights_of(conv, stored) for name, conv in convs.items()}
+
+
+def _ap_by_objects(scores: Scores) -> float:
+    """Each class weighs as much as it has objects, since a rare one's AP is mostly noise."""
+    classes = scores.per_class.values()
+    return float(np.average([own.ap for own in classes], weights=[own.objects for own in classes]))
