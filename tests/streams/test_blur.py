@@ -84,6 +84,15 @@ def test_saved_video_shows_the_line_and_the_trail(walk, tmp_path):
     assert colourful[175:185, left_edge(70) - 10].any()
 
 
+@pytest.mark.parametrize(("ground", "is_hidden"), [(30, True), (80, False)], ids=["same", "other"])
+def test_an_image_inherits_hidden_places_only_from_its_own_scene(walk, tmp_path, ground, is_hidden):
+    images = images_of(walk)
+    cv2.imwrite(str(tmp_path / "1.png"), images[0])
+    cv2.imwrite(str(tmp_path / "2.png"), images[12].clip(min=ground))
+    results = frames_of(tmp_path, WalkDetector(lambda index: 0.9 * (index == 0)), blur="person")
+    assert [not shows_stripes(result.frame.to_bgr()) for result in results] == [True, is_hidden]
+
+
 def noise(layout, size=(201, 151)):
     random = np.random.default_rng(0)
     shapes = plane_shapes(layout, *size)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import cv2
 import numpy as np
@@ -24,6 +25,9 @@ _FOLLOWED, _LIKE_SIZE = 0.4, 2.0
 # along the other.
 _CELLS = 3
 _MOST_HELD = 2000
+# Two images are frames of one video if their thumbnails correlate this well, or if half of their
+# cells are within this many grey levels, as where someone moves in front of a plain wall.
+_SAME_SCENE, _SAME_GREY, _THUMBNAIL = 0.6, 8, (16, 16)
 
 
 class Blur:
@@ -36,6 +40,15 @@ class Blur:
         self._ages = np.empty((0, 2))
         self._position = 0.0
         self._size = (0, 0)
+        self._thumbnail: Pixels | None = None
+
+    def note_image(self, frame: Frame) -> None:
+        """Called before `hide` for an image file. A new scene starts with no hidden places."""
+        grey = cv2.cvtColor(frame.to_bgr((256, 256)), cv2.COLOR_BGR2GRAY)
+        thumbnail = cast(Pixels, cv2.resize(grey, _THUMBNAIL, interpolation=cv2.INTER_AREA))
+        earlier, self._thumbnail = self._thumbnail, thumbnail
+        if earlier is not None and not _is_same_scene(earlier, thumbnail):
+            self._keep(np.zeros(len(self._boxes), bool))
 
     def hide(self, frame: Frame, found: Detections | None, position: float) -> Frame:
         """A frame in which the objects are hidden. `frame` itself is not changed.
@@ -77,6 +90,11 @@ class Blur:
         margins = sides * (_MARGIN + _SPREAD * self._ages[:, 0])
         areas: np.ndarray = self._boxes + margins[:, None] * (-1, -1, 1, 1)
         return areas
+
+
+def _is_same_scene(earlier: Pixels, later: Pixels) -> bool:
+    correlation = cv2.matchTemplate(earlier, later, cv2.TM_CCOEFF_NORMED).item()
+    return bool(correlation >= _SAME_SCENE or np.median(cv2.absdiff(earlier, later)) <= _SAME_GREY)
 
 
 def _is_followed(earlier: Floats, boxes: Floats) -> np.ndarray:

@@ -198,6 +198,8 @@ class Feed:
         detections, faint = self._select(found, (frame.width, frame.height))
         drift = self.drift_watch.see(frame, _moment(capture), path)
         if self._blur:
+            if found is not None and path and is_still(path):
+                self._blur.note_image(frame)
             frame = self._blur.hide(frame, found, _moment(capture))
         result = Result(
             source=self.name,
