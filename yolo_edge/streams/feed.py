@@ -24,7 +24,6 @@ from yolo_edge.streams.rate import RateLimit
 from yolo_edge.streams.result import Result
 from yolo_edge.streams.selection import DetectorSettings, Selection
 from yolo_edge.streams.still import StillScene
-from yolo_edge.support.class_conf import ClassConf
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.values import Size
 
@@ -129,12 +128,6 @@ class Feed:
         # Someone who moves under a mask must still be followed by the blur.
         ignored = None if self.source.blur else self._masks
         self._scene = StillScene(ignored, self.source.tile) if self.source.skip_still else None
-
-    @property
-    def least_conf(self) -> float | None:
-        """The lowest threshold of any class, or None if some are left to the detector's."""
-        conf = ClassConf.of(self.source.conf)
-        return None if conf.default is None else min([conf.default, *dict(conf.by_class).values()])
 
     @property
     def needed_conf(self) -> float:
