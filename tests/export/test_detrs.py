@@ -4,11 +4,13 @@ import json
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 
 from tests.engines.samples import environment, quantised, tensorrt_folder
 from tests.rigs.environment import data, yolo_edge
 from yolo_edge import Detector
+from yolo_edge.engines.precision import fp32_node_names, typed_fp16
 from yolo_edge.engines.record import notes_on
 from yolo_edge.export import export
 from yolo_edge.loading.models import load_model
@@ -41,6 +43,12 @@ def test_deimv2_builds_in_fp16(tmp_path):
     assert {"fp16", "fp32"} <= precisions
 
 
+@pytest.mark.parametrize(("ending", "body"), [("rf-detr", "patches"), ("probabilities", "plain")])
+def test_the_other_families_build(tmp_path, ending, body):
+    detrs.write(tmp_path / "detr.onnx", ending, body, batch=1)
+    assert "fp32" in built(tmp_path / "detr.onnx", "--batch", 2, output=tmp_path / "out")
+
+
 def test_deimv2_builds_in_int8(tmp_path):
     model = load_model(data("detr/deimv2_atto.onnx"), ModelOptions()).onnx
     quantised(model, fp32_nodes=model.build.fp32_nodes).save(tmp_path / "model.onnx")
@@ -57,6 +65,7 @@ def test_int8_passes_the_guard_and_keeps_the_fp32_nodes(tmp_path, images, ending
     assert set(load_model(source, ModelOptions()).onnx.build.fp32_nodes) <= set(
         model.build.fp32_nodes
     )
+    onnx.checker.check_model(typed_fp16(model.proto, fp32_node_names(model)), full_check=True)
     assert result.report.fp16_drop <= 0.5
     assert "FP16 loses an estimated" in "\n".join(result.report.summary())
 

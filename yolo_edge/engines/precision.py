@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from yolo_edge.model.graph import (
+    add_constant,
     attribute,
     constants,
     consumers,
@@ -63,11 +64,6 @@ def typed_fp16(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> onnx.Model
     The input and the outputs are FP16 too, unless an FP32 node reads or writes them.
     """
     typed = _emptied(model)
-    if _pairs(model.graph):
-        # No operator that we write changed its meaning since 17. ONNX's version converter would
-        # say the same, at the cost of several copies of the weights.
-        typed.opset_import[0].version = _FP16_QDQ_OPSET
-        typed.ir_version = max(typed.ir_version, _FP16_QDQ_IR_VERSION)
     if INPUT_NAME in fp16_ports(model, fp32_nodes):
         typed.graph.input[0].type.tensor_type.elem_type = TensorProto.FLOAT16
     retyper = _Retyper(model, typed.graph, fp32_nodes)
@@ -75,7 +71,23 @@ def typed_fp16(model: onnx.ModelProto, fp32_nodes: frozenset[str]) -> onnx.Model
         retyper.add(node)
     for output in typed.graph.output:
         output.type.tensor_type.elem_type = retyper.types[output.name]
+    if _pairs(model.graph):
+        _raise_opset(typed)
     return typed
+
+
+def _raise_opset(model: onnx.ModelProto) -> None:
+    """From 17 to the first with FP16 Q/DQ. Of our operators, only the reductions have changed.
+
+    ONNX's version converter would do the same, at the cost of several copies of the weights.
+    """
+    model.opset_import[0].version = _FP16_QDQ_OPSET
+    model.ir_version = max(model.ir_version, _FP16_QDQ_IR_VERSION)
+    for node in (node for node in model.graph.node if node.op_type.startswith("Reduce")):
+        for item in [item for item in node.attribute if item.name == "axes"]:
+            axes = np.array(item.ints, np.int64)
+            node.input.append(add_constant(model, f"{node.output[0]}.axes", axes))
+            node.attribute.remove(item)
 
 
 class _Retyper:

@@ -63,7 +63,8 @@ def transformer_operation(
         case "Expand", [shape]:
             return lambda x: x.expand(torch.broadcast_shapes(x.shape, shape))  # type: ignore[no-untyped-call]
         case "Clip", _:
-            low, high = (None if limit == [] else limit for limit in (*settings, [], [])[:2])
+            limits: list[Any] = [*settings, [], []]
+            low, high = (None if limit == [] else limit for limit in limits[:2])
             return lambda x: x.clamp(low, high)
         case "Cast", _ if given["to"] in _TYPES:
             return lambda x: x.to(_TYPES[given["to"]])

@@ -54,8 +54,8 @@ def find_queries(proto: onnx.ModelProto) -> Queries:
     fits = {}
     for queries in islice(_candidates(proto, shapes), _MOST_TRIED):
         tail = extractor.extract_model([queries.logits, queries.boxes], outputs)
-        known = {value.name for value in (*tail.graph.input, *tail.graph.initializer)}
-        known |= {"", *graph.producers(tail.graph)}
+        known = {"", queries.logits, queries.boxes, *graph.producers(tail.graph)}
+        known |= {tensor.name for tensor in tail.graph.initializer}
         is_whole = all(known.issuperset(node.input) for node in tail.graph.node)
         if is_whole and (steps := _steps_to_outputs(tail, queries, shapes)) is not None:
             fits[queries] = steps
@@ -132,7 +132,7 @@ def _steps_to_outputs(tail: onnx.ModelProto, queries: Queries, shapes: graph.Sha
         # A top-k may keep fewer than were planted.
         planted = np.column_stack((form, scores, classes))[: len(table)]
         if found.shape == planted.shape and np.allclose(found, planted, 0, _TOLERANCE):
-            return is_corners + (unit != (1, 1))
+            return int(is_corners + (unit != (1, 1)))
     return None
 
 
