@@ -10,7 +10,7 @@ from yolo_edge.distill import distill
 from yolo_edge.distill.options import DistillOptions
 from yolo_edge.distill.report import remedies
 
-_HELP = """Teach a small, fast model your camera's scene, with a larger one as its teacher.
+_HELP = """Teach a small, fast model your own camera's scene.
 
 It collects frames, has TEACHER label them, trains and exports the student, and reports how closely
 that follows the teacher on later frames. The student's folder is printed.
