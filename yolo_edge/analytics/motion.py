@@ -37,7 +37,7 @@ _PREDICTED_ROWS = 49
 _SQUARES, _MEASURED, _SIDES, _SCORE_AND_ONE = slice(0, 5), slice(5, 10), slice(7, 9), slice(9, 11)
 SCORE = 9
 
-# Variances for x, y, width, height and score. docs/counting.md says how they were fitted.
+# Variances for x, y, width, height and score. docs/evidence/tracking.md says how they were fitted.
 _BOX_NOISE = np.square([[0.052], [0.06], [0.105], [0.039], [0.18]])
 _MOST_BOX_NOISE = 9 * _BOX_NOISE
 _DRIFT_A_SECOND = np.square([0.04, 0.09, 0.17, 0.055, 0.42])
