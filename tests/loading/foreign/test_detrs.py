@@ -200,8 +200,8 @@ def test_hugging_faces_files_beside_the_graph(tmp_path):
 
 
 def test_deimv2_has_its_reference_ap_on_the_default_backend():
-    scores = evaluate(data("detr/deimv2_atto.onnx"), data=data("coco"), backend="cpu")
-    assert 100 * scores.ap == pytest.approx(26.12, abs=0.3)
+    result = evaluate(data("detr/deimv2_atto.onnx"), data=data("coco"), backend="cpu")
+    assert 100 * result.scores.ap == pytest.approx(26.12, abs=0.3)
 
 
 def test_facebooks_detr_finds_its_own_librarys_boxes(path):
