@@ -205,7 +205,6 @@ def test_deimv2_has_its_reference_ap_on_the_default_backend():
 
 
 def test_facebooks_detr_finds_its_own_librarys_boxes(path):
-    pytest.importorskip("transformers")
     image = cv2.resize(read_image(data("coco/val2017/000000343803.jpg")), (224, 320))
     try:
         model, processor = detrs.write_facebook_detr(path)
