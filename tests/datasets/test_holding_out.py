@@ -89,6 +89,38 @@ def test_a_stretch_never_takes_a_class_out_of_training(tmp_path):
     assert len(dataset.split("val")) == 10
 
 
+@pytest.mark.parametrize("clips", [3, 5])
+def test_clips_of_one_class_each_all_teach_and_all_validate(tmp_path, clips):
+    for clip in range(clips):
+        for number in range(20):
+            add(tmp_path, f"clip{clip}_{number:02}", frame(clip, 3 * number), class_id=clip)
+    dataset = load_dataset(tmp_path)
+    for split, numbers in (("train", range(14)), ("val", range(16, 20))):
+        assert stems(dataset, split) == [f"clip{c}_{n:02}" for c in range(clips) for n in numbers]
+
+
+@pytest.mark.parametrize("joint", ["-", "__"])
+def test_a_clip_is_still_one_after_label_studio_has_renamed_its_frames(tmp_path, joint):
+    for number in range(65):
+        prefix = md5(str(number).encode()).hexdigest()[:8]
+        add(tmp_path, f"{prefix}{joint}frame{number}", frame(0, 2 * number))
+    dataset = load_dataset(tmp_path)
+    train, val = (
+        {int(stem.partition("frame")[2]) for stem in stems(dataset, name)}
+        for name in ("train", "val")
+    )
+    assert (train, val) == (set(range(47)), set(range(52, 65)))
+
+
+@pytest.mark.parametrize("name", ["2026010{}-{:06}", "0{}012026-{:06}", "0000{}{:03}-door"])
+def test_a_date_or_a_number_at_a_names_start_is_not_taken_for_a_hash(tmp_path, name):
+    for day in range(1, 6):
+        for number in range(12):
+            add(tmp_path, name.format(day, number), frame(day, 2 * number))
+    days = [[name.format(day, number) for number in range(12)] for day in range(1, 6)]
+    assert stems(load_dataset(tmp_path), "val") in days
+
+
 def test_a_scene_in_which_nothing_moves_is_still_split(tmp_path):
     for number in range(20):
         add(tmp_path, f"{number:02}", scene(0))
@@ -111,6 +143,15 @@ def test_a_model_keeps_its_validation_images_as_the_set_grows(tmp_path):
     assert val.isdisjoint(sample.image.parts[-2:] for sample in seen.split("train"))
 
 
+def test_a_model_keeps_its_validation_images_when_another_clip_brings_the_same_names(tmp_path):
+    add_clip(tmp_path, "a/{:03}", 0, range(30))
+    before = load_dataset(tmp_path)
+    trained_on, val = before.fingerprint(), [sample.image for sample in before.split("val")]
+    add_clip(tmp_path, "b/{:03}", 1, range(30))
+    seen = load_dataset(tmp_path).for_models(trained_on)
+    assert [sample.image for sample in seen.split("val")] == val
+
+
 def test_a_model_of_version_0_2_is_scored_on_the_split_that_it_was_trained_with(tmp_path):
     add_clip(tmp_path, "frame{}", 0, range(65))
     dataset = load_dataset(tmp_path)
@@ -119,6 +160,21 @@ def test_a_model_of_version_0_2_is_scored_on_the_split_that_it_was_trained_with(
     assert seen.scoring_split() == "val"
     assert stems(seen, "val") == sorted(stem for _, stem in by_hash[:13])
     assert stems(seen, "train") == sorted(stem for _, stem in by_hash[13:])
+
+
+@pytest.mark.parametrize("version", ["0.2", "0.3"])
+def test_a_model_knows_its_set_after_label_studio_has_renamed_the_images(tmp_path, version):
+    add_clip(tmp_path, "frame{}", 0, range(30))
+    before = load_dataset(tmp_path)
+    trained_on = before.fingerprint()
+    if version == "0.2":
+        trained_on = trained_on.partition(" /")[0]
+    val = stems(before.for_models(trained_on), "val")
+    for file in list(tmp_path.iterdir()):
+        file.rename(tmp_path / f"{md5(file.stem.encode()).hexdigest()[:8]}-{file.name}")
+    seen = load_dataset(tmp_path).for_models(trained_on)
+    assert seen.scoring_split() == "val"
+    assert sorted(stem[9:] for stem in stems(seen, "val")) == val
 
 
 def test_models_with_no_held_out_image_in_common_are_refused(tmp_path):

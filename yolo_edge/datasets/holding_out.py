@@ -1,7 +1,7 @@
 """The automatic split: which images validate a model, where a set does not say.
 
 Copies of one image stay on one side, and so do the frames of a clip. A clip that is most of the set
-gives up its last stretch of time instead.
+gives up its last stretch of time instead, and so do clips that each hold most of a class.
 """
 
 from collections import Counter, defaultdict
@@ -33,18 +33,29 @@ def automatic_split(
         return [*range(len(images))], [*range(len(images))]
     likeness, spare = Likeness(images), _SpareImages(classes)
     share = held_out_count(len(images)) / len(images)
-    held_out, left_out, whole = [], set(), []
+    held_out: list[int] = []
+    left_out: set[int] = set()
+
+    def hold_out_stretch_of(clip: list[int]) -> None:
+        stretch, unused = _stretch_of(clip, share, likeness, spare)
+        held_out.extend(stretch)
+        left_out.update(unused)
+
+    whole = []
     for group in _groups(likeness):
         if len(group) > max(1, _LARGEST_WHOLE_SHARE * len(images)) and _is_long(group, likeness):
-            stretch, unused = _stretch_of(group, share, likeness, spare)
-            held_out += stretch
-            left_out |= unused
+            hold_out_stretch_of(group)
         else:
             whole.append(group)
     # In the order of a hash, so that the choice changes little as the set grows.
     digests = [digest(image.stem) for image in images]
     whole.sort(key=lambda group: min(digests[at] for at in group))
-    held_out += _whole_groups(whole, round(share * sum(map(len, whole))), spare)
+    taken = set(_whole_groups(whole, round(share * sum(map(len, whole))), spare))
+    held_out.extend(taken)
+    if len(held_out) < held_out_count(len(images)) / 2:  # As where each clip shows another class.
+        for group in whole:
+            if taken.isdisjoint(group) and _is_long(group, likeness):
+                hold_out_stretch_of(group)
     shuffled = sorted(range(len(images)), key=digests.__getitem__)
     if not held_out:  # Every image is a copy of one or two others.
         held_out = whole[0] if len(whole) > 1 else shuffled[:1]

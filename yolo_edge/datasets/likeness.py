@@ -4,20 +4,18 @@ Images are compared as small grey thumbnails, each with a fixed number of others
 in step with their number.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import compress, pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from yolo_edge.datasets.split_names import SPLIT_WORDS
+from yolo_edge.datasets.origins import Origin
 from yolo_edge.images.files import read_thumbnail
 from yolo_edge.support.arrays import Floats, Indices
 from yolo_edge.support.errors import ImageError
@@ -36,25 +34,6 @@ _FOOTAGE, _CUT = 0.6, 0.35
 _STEPS_AROUND = 4
 # Recompressed copies share a 16-bit hash over half the time, so one of 12 hashes finds them.
 _HASHES, _HASH_BITS = 12, 16
-# Roboflow names each augmented copy of a.jpg like a_jpg.rf.<32 hexadecimal digits>.
-_ROBOFLOW_ENDING = re.compile(r"(_[A-Za-z]{3,4})?\.rf\.[0-9a-f]{32}")
-_NUMBER = re.compile(r"\d+")
-
-
-class Origin(NamedTuple):
-    """The photograph or frame that a file was made from. Origins sort in the order of time.
-
-    `series` is its folder, less any split's name, and its name with the `numbers` taken out.
-    """
-
-    series: tuple[str, ...]
-    numbers: tuple[int, ...]
-
-    @classmethod
-    def of(cls, image: Path) -> "Origin":
-        name = _ROBOFLOW_ENDING.sub("", image.stem)
-        folders = (part for part in image.parts[:-1] if part.lower() not in SPLIT_WORDS)
-        return cls((*folders, _NUMBER.sub("#", name)), tuple(map(int, _NUMBER.findall(name))))
 
 
 class Likeness:

@@ -3,7 +3,6 @@
 An image counts as model-labelled for as long as its boxes are the recorded ones.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -15,6 +14,7 @@ import numpy as np
 
 from yolo_edge.datasets.builder import NO_LABEL_FILE
 from yolo_edge.datasets.dataset import Dataset, Sample
+from yolo_edge.datasets.origins import name_before_upload
 from yolo_edge.datasets.problems import Place, Problem
 from yolo_edge.model.names import name_lines
 from yolo_edge.support import stored
@@ -25,7 +25,6 @@ from yolo_edge.support.limits import MAX_JSON_BYTES
 RECORD = "model-labels.json"
 # A labelling tool may round a box that nobody touched by this many pixels.
 _ROUNDING = 0.51
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _FileName = Annotated[str, msgspec.Meta(pattern="^[^/]+$")]
 
 
@@ -80,11 +79,6 @@ class ModelLabels(msgspec.Struct, kw_only=True):
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / RECORD, msgspec.json.encode(self))
-
-
-def name_before_upload(name: str) -> str:
-    """A file's name without the hash that Label Studio puts before it."""
-    return _UPLOAD_PREFIX.sub("", name)
 
 
 def with_model_labels(dataset: Dataset) -> Dataset:

@@ -12,8 +12,8 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from yolo_edge.datasets.likeness import Origin
 from yolo_edge.datasets.model_labels import ImageLabels, ScoredBox
+from yolo_edge.datasets.origins import Origin
 from yolo_edge.detections import Detections
 from yolo_edge.detector import AnyPath, Detector
 from yolo_edge.images.files import images_under, is_image

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from yolo_edge.datasets.model_labels import name_before_upload
+from yolo_edge.datasets.origins import name_before_upload
 from yolo_edge.images.files import is_image
 from yolo_edge.streams.collecting.records import RECORDS
 from yolo_edge.support.files import read_bytes, walk
