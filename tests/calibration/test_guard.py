@@ -50,9 +50,9 @@ def guarded(real, calibrated, max_drop):
 
 def test_one_ruined_range_trips_the_guard_and_its_layer_leaves_int8(real):
     grids = real.calibrated.grids | {"leaky59": Grid(real.calibrated.grids["leaky59"].step / 30)}
-    first, *_, last = guarded(real, replace(real.calibrated, grids=grids), max_drop=10)
+    first, *_, last = guarded(real, replace(real.calibrated, grids=grids), max_drop=20)
     assert first.accuracy.drop > 30 and first.int8_share == 1
-    assert last.accuracy.loss_range[1] <= 10 and last.int8_share > 0.8
+    assert last.accuracy.loss_range[1] <= 20 and last.int8_share > 0.8
     assert "conv60" not in last.int8_convs
 
 

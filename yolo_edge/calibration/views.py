@@ -30,7 +30,7 @@ class View:
         size = picture.place.width, picture.place.height
         # OpenCV puts a pixel's centre at its whole coordinates, half a pixel from where boxes do.
         offset = self._offset(picture) + (self._scale - 1) / 2
-        matrix = np.column_stack((np.diag(self._scale), offset))
+        matrix = np.array(((self.scale_x, 0, offset[0]), (0, self.scale_y, offset[1])), np.float32)
         moved = cv2.warpAffine(picture.content, matrix, size, borderValue=(picture.spec.pad,) * 3)
         return replace(picture, content=cast(Pixels, moved))
 
@@ -48,8 +48,7 @@ class View:
 
     def _offset(self, picture: Picture) -> Floats:
         centre = np.array((picture.place.width, picture.place.height), np.float32) / 2
-        offset: Floats = centre * (1 - self._scale) + self.shift
-        return offset
+        return np.asarray(centre * (1 - self._scale) + self.shift, np.float32)
 
 
 MIRRORED = View(scale_x=-1)
