@@ -12,7 +12,7 @@ import cv2
 
 from benchmarks.cpu.timing import in_turns, timed
 from yolo_edge.detector import Detector
-from yolo_edge.streams.outputs.claims import Place
+from yolo_edge.streams.outputs.claims import ClaimedFile
 from yolo_edge.streams.outputs.painter import Painter
 from yolo_edge.streams.outputs.save import Saver
 from yolo_edge.streams.scheduler import Streams
@@ -24,7 +24,7 @@ def main(video, model=None):
     with Detector(model) as detector, Streams(video, frames=FRAMES) as streams:
         results = list(streams.detect(detector))
     with tempfile.TemporaryDirectory() as folder:
-        place = Place(Path(folder, "saved.mp4"), repeatable=False)
+        place = ClaimedFile(Path(folder, "saved.mp4"), repeatable=False)
         saver, numbers = Saver(results[0].source, {results[0].path: place}), count()
         steps = {
             "Drawing, through BGR": lambda r: cv2.cvtColor(r.annotated(), cv2.COLOR_BGR2YUV_I420),

@@ -4,7 +4,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 
 from tests.evaluation.made_up import NOWHERE, A, B, C, found, sample
 from yolo_edge.evaluation.diagnosis import diagnose
-from yolo_edge.evaluation.mistakes import ERRORS, Kind
+from yolo_edge.evaluation.mistakes import ERRORS, Judgement
 from yolo_edge.evaluation.scores import Comparison
 
 NAMES = ("cat", "dog")
@@ -24,11 +24,11 @@ def among_good_images(detections, labels):
 @pytest.mark.parametrize(
     ("detections", "error", "cost", "pairs"),
     [
-        (found(), Kind.MISSED, 0.2, {("cat", None)}),
-        (found(NOWHERE, C), Kind.BACKGROUND, 1 / 6, {(None, "cat")}),
-        (found(C, class_id=1), Kind.WRONG_CLASS, 0.2, {("cat", "dog")}),
-        (found(THIRD_OF_C), Kind.LOOSE_BOX, 1 - 0.8 * 0.8, {("cat", None), (None, "cat")}),
-        (found(C, C), Kind.DUPLICATE, 0.8 / 6, {(None, "cat")}),
+        (found(), Judgement.MISSED, 0.2, {("cat", None)}),
+        (found(NOWHERE, C), Judgement.BACKGROUND, 1 / 6, {(None, "cat")}),
+        (found(C, class_id=1), Judgement.WRONG_CLASS, 0.2, {("cat", "dog")}),
+        (found(THIRD_OF_C), Judgement.LOOSE_BOX, 1 - 0.8 * 0.8, {("cat", None), (None, "cat")}),
+        (found(C, C), Judgement.DUPLICATE, 0.8 / 6, {(None, "cat")}),
     ],
 )
 def test_each_error_is_counted_once_and_costs_what_it_took(detections, error, cost, pairs):
@@ -42,8 +42,8 @@ def test_each_error_is_counted_once_and_costs_what_it_took(detections, error, co
 def test_an_object_with_too_low_a_score_is_missed_and_is_not_found_twice_when_mended():
     faint = found(*[NOWHERE] * 5, C, scores=[0.2] * 5 + [0.1])
     result = among_good_images(faint, sample(C))
-    assert result.errors[Kind.MISSED] == pytest.approx((1, 1 - result.scores.voc_ap))
-    assert result.errors[Kind.BACKGROUND] == (0, 0)
+    assert result.errors[Judgement.MISSED] == pytest.approx((1, 1 - result.scores.voc_ap))
+    assert result.errors[Judgement.BACKGROUND] == (0, 0)
 
 
 def test_ignored_objects_and_classes_that_the_model_lacks_are_no_errors():

@@ -8,7 +8,7 @@ import pytest
 from tests.rigs.streams import wait_until
 from tests.streams.doubles import FixedDetector, result
 from yolo_edge.sources import Source
-from yolo_edge.streams.outputs.claims import Place
+from yolo_edge.streams.outputs.claims import ClaimedFile
 from yolo_edge.streams.outputs.save import Saver, Segments
 from yolo_edge.streams.scheduler import Streams
 
@@ -34,7 +34,9 @@ def settles():
 
 
 def test_segments_leave_nothing_behind(tmp_path, settles):
-    saver = Saver("camera", {None: Place(tmp_path / "a.mp4", repeatable=False)}, Segments(1, None))
+    saver = Saver(
+        "camera", {None: ClaimedFile(tmp_path / "a.mp4", repeatable=False)}, Segments(1, None)
+    )
     seconds = iter(range(9))
     settles(lambda: saver.write(result(0, next(seconds))))
     saver.close()

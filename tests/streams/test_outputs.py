@@ -14,7 +14,7 @@ from yolo_edge.images.frames import Frame
 from yolo_edge.sources import Source, read_frames
 from yolo_edge.streams.config import RunConfig
 from yolo_edge.streams.outputs import files
-from yolo_edge.streams.outputs.claims import Place
+from yolo_edge.streams.outputs.claims import ClaimedFile
 from yolo_edge.streams.outputs.jsonl import JsonLines
 from yolo_edge.streams.outputs.outlet import Outlet, Sink
 from yolo_edge.streams.outputs.save import Saver, Segments
@@ -55,7 +55,7 @@ def test_a_stalled_output_sheds_old_live_results_and_keeps_a_file_s(caplog):
 
 
 def test_json_lines_may_be_emptied_by_logrotate(tmp_path):
-    lines = JsonLines(Place(path := tmp_path / "a.jsonl", repeatable=False))
+    lines = JsonLines(ClaimedFile(path := tmp_path / "a.jsonl", repeatable=False))
     lines.write(result(0))
     path.write_text("")
     lines.write(result(1))
@@ -64,7 +64,7 @@ def test_json_lines_may_be_emptied_by_logrotate(tmp_path):
 
 
 def saver_of(path, segments=None):
-    return Saver("camera", {None: Place(path, repeatable=False)}, segments)
+    return Saver("camera", {None: ClaimedFile(path, repeatable=False)}, segments)
 
 
 def save(path, results, segments=None):

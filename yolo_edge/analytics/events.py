@@ -5,7 +5,7 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-Kind: TypeAlias = Literal["cross", "enter", "exit", "dwell"]
+EventKind: TypeAlias = Literal["cross", "enter", "exit", "dwell"]
 
 
 class Tally(NamedTuple):
@@ -25,7 +25,7 @@ class Event:
     """
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    event: Kind
+    event: EventKind
     name: str
     direction: str | None
     source: str

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from yolo_edge.analytics.events import Kind
+from yolo_edge.analytics.events import EventKind
 from yolo_edge.analytics.geometry import (
     Box,
     Point,
@@ -28,7 +28,7 @@ _SETTLING_SECONDS = 2.0
 class Happening(NamedTuple):
     """An event that does not know yet whose it is."""
 
-    kind: Kind
+    kind: EventKind
     name: str
     class_id: int
     moment: Moment

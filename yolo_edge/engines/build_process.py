@@ -17,7 +17,7 @@ from typing import IO
 from tqdm import tqdm
 
 from yolo_edge.engines.builder import build_plan
-from yolo_edge.engines.layers import Layer, logged_layers
+from yolo_edge.engines.layers import EngineLayer, logged_layers
 from yolo_edge.engines.target import Target
 from yolo_edge.hardware.tensorrt_api import find_tensorrt, is_rtx
 from yolo_edge.model.onnx_model import OnnxModel
@@ -53,7 +53,7 @@ class Built:
     """A serialized engine, and its layers if the build's log listed them."""
 
     plan: bytes
-    layers: tuple[Layer, ...] = ()
+    layers: tuple[EngineLayer, ...] = ()
 
 
 def build_in_child(model: OnnxModel, target: Target) -> Built:
@@ -110,7 +110,7 @@ class _Reporter(logging.Handler):
 
     def __init__(self, send: Send) -> None:
         super().__init__()
-        self.layers: list[Layer] = []
+        self.layers: list[EngineLayer] = []
         self._send = send
         self._phase = "Building engine"
         threading.Thread(target=self._beat, daemon=True).start()

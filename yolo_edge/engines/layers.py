@@ -20,7 +20,7 @@ _ONLY_MOVES = {"Cast", "Conc", "Move", "Resh", "Slic", "Tran"}
 _READS_MANY = {"Argm", "Gath", "Grid", "Maxr", "Mean", "Minr", "Resi", "Scat", "Sum", "Topk"}
 
 
-class Layer(msgspec.Struct, frozen=True):
+class EngineLayer(msgspec.Struct, frozen=True):
     """One step of an engine, which may hold several of the graph's `nodes`.
 
     `precision` is "int8", "fp16", "fp32" or "other". It is that of the first input, since an INT8
@@ -34,7 +34,7 @@ class Layer(msgspec.Struct, frozen=True):
     nodes: tuple[str, ...]
 
 
-def inspected_layers(report: str) -> list[Layer]:
+def inspected_layers(report: str) -> list[EngineLayer]:
     """From the inspector's JSON, in the order in which they run. A DLA subgraph is one layer."""
     return [
         _layer(item["Name"], item.get("LayerType", ""), _types(item), item.get("Metadata", ""))
@@ -44,7 +44,7 @@ def inspected_layers(report: str) -> list[Layer]:
     ]
 
 
-def logged_layers(message: str) -> list[Layer]:
+def logged_layers(message: str) -> list[EngineLayer]:
     """From a message of TensorRT-RTX's verbose build log, which lists them even with no GPU."""
     return [
         _layer(name, kind, _LOGGED_TYPE.findall(details), details)
@@ -60,10 +60,10 @@ def _types(layer: dict[str, Any]) -> list[str]:
     return [*types, layer.get("Weights", {}).get("Type", "")]
 
 
-def _layer(name: str, kind: str, types: list[str], metadata: str) -> Layer:
+def _layer(name: str, kind: str, types: list[str], metadata: str) -> EngineLayer:
     found = _TYPE.search(" ".join(types).lower())
     precision = _ALIASES.get(found[1], found[1]) if found else "other"
-    return Layer(name, _role(name, kind), precision, tuple(_NODE.findall(metadata)))
+    return EngineLayer(name, _role(name, kind), precision, tuple(_NODE.findall(metadata)))
 
 
 def _role(name: str, kind: str) -> Role:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from yolo_edge.engines.layers import Layer
+from yolo_edge.engines.layers import EngineLayer
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.files import write_atomically
 from yolo_edge.support.stored import decode, encode
@@ -25,7 +25,7 @@ class BuildNotes(msgspec.Struct, frozen=True):
     """
 
     fp16_fallback: tuple[str, ...] = ()
-    layers: tuple[Layer, ...] = ()
+    layers: tuple[EngineLayer, ...] = ()
     verified: bool = False
 
 

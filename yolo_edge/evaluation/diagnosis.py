@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_edge.detections.boxes import area
 from yolo_edge.evaluation.coco import SIZES, average_precision
-from yolo_edge.evaluation.mistakes import ERRORS, JudgedImage, Kind
+from yolo_edge.evaluation.mistakes import ERRORS, JudgedImage, Judgement
 from yolo_edge.evaluation.scores import Comparison, Scores
 from yolo_edge.evaluation.voc import Curve, Ranking
 
@@ -41,7 +41,7 @@ class Diagnosis:
     """
 
     scores: Scores
-    errors: dict[Kind, ErrorCost]
+    errors: dict[Judgement, ErrorCost]
     sizes: dict[str, SizeScore]
     confusion: Counter[ClassPair]
     curve: Curve
@@ -75,7 +75,7 @@ def diagnose(comparison: Comparison, scores: Scores) -> Diagnosis:
 
 
 def _ap_gain(
-    error: Kind, judged: Sequence[JudgedImage], comparison: Comparison, scores: Scores
+    error: Judgement, judged: Sequence[JudgedImage], comparison: Comparison, scores: Scores
 ) -> float:
     ranking = Ranking.of(image.mended(error, scores.best_conf) for image in judged)
     classes = zip(comparison.scored, ranking.by_class(comparison.scored), strict=True)
@@ -98,8 +98,8 @@ def _by_size(
 
 def _class_pairs(image: JudgedImage, names: Sequence[str]) -> Iterator[ClassPair]:
     """Each detection and each wanted object is in exactly one pair."""
-    paired = image.kind == Kind.CORRECT
-    paired[image.near_hits(Kind.WRONG_CLASS)] = True
+    paired = image.kind == Judgement.CORRECT
+    paired[image.near_hits(Judgement.WRONG_CLASS)] = True
     labelled = image.sample.class_ids
     for found, target, on_object in zip(image.found.class_id, image.target, paired, strict=True):
         yield names[labelled[target]] if on_object else None, names[found]

@@ -20,7 +20,7 @@ from yolo_edge.support.arrays import Indices
 _TOUCHING = 0.1
 
 
-class Kind(IntEnum):
+class Judgement(IntEnum):
     """What became of a detection. MISSED is an object that no detection is on."""
 
     CORRECT = 0
@@ -35,7 +35,7 @@ class Kind(IntEnum):
         return self.name.lower().replace("_", " ")
 
 
-ERRORS = tuple(kind for kind in Kind if kind is not Kind.CORRECT)
+ERRORS = tuple(kind for kind in Judgement if kind is not Judgement.CORRECT)
 
 # What may be wrong: a whole label is missing, or a label has the wrong class or the wrong box.
 Field: TypeAlias = Literal["label", "class", "box"]
@@ -53,7 +53,7 @@ class Doubt(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class JudgedImage:
-    """One image's detections, best score first, each with its `Kind`.
+    """One image's detections, best score first, each with its `Judgement`.
 
     `target` is the row of the object that a detection is on, or -1. `wanted` marks the objects
     that the model should have found.
@@ -69,20 +69,20 @@ class JudgedImage:
     def of(cls, found: Detections, sample: Sample, scored: NDArray[np.bool_]) -> "JudgedImage":
         """`scored` says for each class whether the model is expected to find it."""
         found, hit, claimed = match(found, sample)
-        kind = np.full(len(found), Kind.BACKGROUND, np.intp)
+        kind = np.full(len(found), Judgement.BACKGROUND, np.intp)
         target = np.full(len(found), -1, np.intp)
         if len(sample.boxes):
             overlap = iou(found.xyxy[:, None], sample.boxes) * ~sample.crowd
             own_class = overlap * (found.class_id[:, None] == sample.class_ids)
             # Where several apply, the last one stands.
             for error, overlaps, least in (
-                (Kind.LOOSE_BOX, own_class, _TOUCHING),
-                (Kind.WRONG_CLASS, overlap - own_class, OVERLAP),
-                (Kind.DUPLICATE, own_class, OVERLAP),
+                (Judgement.LOOSE_BOX, own_class, _TOUCHING),
+                (Judgement.WRONG_CLASS, overlap - own_class, OVERLAP),
+                (Judgement.DUPLICATE, own_class, OVERLAP),
             ):
                 applies = overlaps.max(1) >= least
                 kind[applies], target[applies] = error, overlaps.argmax(1)[applies]
-            kind[hit], target[hit] = Kind.CORRECT, claimed[hit]
+            kind[hit], target[hit] = Judgement.CORRECT, claimed[hit]
         return cls(sample, found, kind, target, scored[sample.class_ids] & ~sample.ignored)
 
     def above(self, conf: float) -> "JudgedImage":
@@ -93,13 +93,15 @@ class JudgedImage:
 
     def unfound(self) -> Indices:
         """The rows of the wanted objects that have no correct detection."""
-        return np.setdiff1d(np.flatnonzero(self.wanted), self.target[self.kind == Kind.CORRECT])
+        return np.setdiff1d(
+            np.flatnonzero(self.wanted), self.target[self.kind == Judgement.CORRECT]
+        )
 
     def missed(self) -> Indices:
         """The rows of the wanted objects that have not even a faulty detection."""
         return np.setdiff1d(np.flatnonzero(self.wanted), self.target)
 
-    def near_hits(self, error: Kind) -> Indices:
+    def near_hits(self, error: Judgement) -> Indices:
         """The rows of the detections that would be correct if that error were mended.
 
         Of several on one object, that is the best.
@@ -107,20 +109,20 @@ class JudgedImage:
         rows = np.flatnonzero((self.kind == error) & np.isin(self.target, self.unfound()))
         return rows[np.unique(self.target[rows], return_index=True)[1]]
 
-    def mended(self, error: Kind, conf: float) -> Match:
+    def mended(self, error: Judgement, conf: float) -> Match:
         """The detections as they would be without the cases of that error at the threshold.
 
         Each faulty detection is made correct if it can be, and is dropped otherwise. A missed
         object is found with the threshold as its score.
         """
         shown = self.above(conf)
-        if error is Kind.MISSED:
+        if error is Judgement.MISSED:
             gained = shown.missed()
             scores = np.full(len(gained), conf, np.float32)
         else:
             rows = shown.near_hits(error)
             gained, scores = shown.target[rows], shown.found.confidence[rows]
-        hit = self.kind == Kind.CORRECT
+        hit = self.kind == Judgement.CORRECT
         faulty = (self.kind == error) & (self.found.confidence > conf)
         kept = ~faulty & ~(hit & np.isin(self.target, gained))
         found = Detections(
@@ -132,9 +134,9 @@ class JudgedImage:
         return Match(found, hit, np.concatenate((self.target[kept], gained)))
 
     def counts(self) -> Indices:
-        """How many there are of each `Kind`."""
-        counts = np.bincount(self.kind, minlength=len(Kind))
-        counts[Kind.MISSED] = len(self.missed())
+        """How many there are of each `Judgement`."""
+        counts = np.bincount(self.kind, minlength=len(Judgement))
+        counts[Judgement.MISSED] = len(self.missed())
         return counts
 
     def doubts(self, sure: float) -> list[Doubt]:
@@ -144,8 +146,8 @@ class JudgedImage:
         unlabelled = on_nothing & ~np.isin(self.target, self.unfound())
         rows_by_field: dict[Field, Indices] = {
             "label": np.flatnonzero(unlabelled),
-            "class": self.near_hits(Kind.WRONG_CLASS),
-            "box": self.near_hits(Kind.LOOSE_BOX),
+            "class": self.near_hits(Judgement.WRONG_CLASS),
+            "box": self.near_hits(Judgement.LOOSE_BOX),
         }
         doubts = [
             Doubt(float(self.found.confidence[row]) * _DOUBT_WEIGHTS[field], field, row)

@@ -24,7 +24,7 @@ from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.engines.engine import ensure_engine
 from yolo_edge.engines.fallback import int8_nodes, without_int8
-from yolo_edge.engines.layers import Layer
+from yolo_edge.engines.layers import EngineLayer
 from yolo_edge.engines.record import notes_on
 from yolo_edge.export.classes import channels_of
 from yolo_edge.export.engine_report import EngineReport
@@ -105,7 +105,7 @@ def check_engine(model: OnnxModel, engine: Path, pictures: list[Picture]) -> Eng
     return report
 
 
-def _add_layers(report: EngineReport, layers: Sequence[Layer]) -> None:
+def _add_layers(report: EngineReport, layers: Sequence[EngineLayer]) -> None:
     report.layer_precisions = {layer.name: layer.precision for layer in layers}
     report.reformat_layers = [layer.name for layer in layers if layer.role == "reformat"]
     report.pointwise_layers = [layer.name for layer in layers if layer.role == "pointwise"]

@@ -40,7 +40,7 @@ class ImagePair(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-class Sighting(NamedTuple):
+class ComparedBox(NamedTuple):
     """An object as one model has it. If it lacks it, the score is 0 and the box is the other's."""
 
     box: Floats
@@ -53,8 +53,8 @@ class Sighting(NamedTuple):
 
 class Difference(NamedTuple):
     class_id: int
-    in_float: Sighting
-    in_int8: Sighting
+    in_float: ComparedBox
+    in_int8: ComparedBox
 
     @property
     def overlap(self) -> float:
@@ -99,7 +99,10 @@ def _compared(in_float: Detections, in_int8: Detections) -> Iterator[Difference]
     same &= np.maximum(in_float.confidence[:, None], in_int8.confidence) > CLEAR_SCORE
     likeness = overlaps - np.abs(in_float.confidence[:, None] - in_int8.confidence)
     before, after = (
-        {row: (class_id, Sighting(box, score)) for row, (box, score, class_id) in enumerate(found)}
+        {
+            row: (class_id, ComparedBox(box, score))
+            for row, (box, score, class_id) in enumerate(found)
+        }
         for found in (in_float, in_int8)
     )
     for row, column in np.argwhere(same)[np.argsort(-likeness[same])].tolist():
@@ -107,10 +110,10 @@ def _compared(in_float: Detections, in_int8: Detections) -> Iterator[Difference]
             yield Difference(*before.pop(row), after.pop(column)[1])
     for class_id, alone in before.values():
         if alone.is_shown:
-            yield Difference(class_id, alone, Sighting(alone.box, 0))
+            yield Difference(class_id, alone, ComparedBox(alone.box, 0))
     for class_id, alone in after.values():
         if alone.is_shown:
-            yield Difference(class_id, Sighting(alone.box, 0), alone)
+            yield Difference(class_id, ComparedBox(alone.box, 0), alone)
 
 
 def most_different(result: Quantised) -> list[ImagePair]:
@@ -141,7 +144,7 @@ def pair_of(
     )
 
 
-def _annotated(picture: Picture, found: Detections, marked: list[Sighting]) -> str:
+def _annotated(picture: Picture, found: Detections, marked: list[ComparedBox]) -> str:
     width, height = picture.source_size
     gain = _LONG_SIDE / max(width, height)
     image = Frame((picture.content,)).to_bgr((int(width * gain) + 1, int(height * gain) + 1))

@@ -28,7 +28,7 @@ _COLUMNS = ("image", "doubt", "boxes", "unsure", "model")
 
 
 @dataclass(frozen=True)
-class Entry:
+class SetImage:
     """A `file` to label, and its `name` in the set. With `as_it_is`, its bytes can be copied."""
 
     file: Path
@@ -71,7 +71,7 @@ class LabelSet:
         """The images that a model has labelled at some time."""
         return set(self._record.labelled)
 
-    def entry_for(self, file: Path, root: Path) -> Entry:
+    def entry_for(self, file: Path, root: Path) -> SetImage:
         """An image that already lies in the set stays. Others get a name from their path."""
         header = read_header(file)
         original = (printable(file.name), zlib.crc32(file.read_bytes()))
@@ -84,7 +84,7 @@ class LabelSet:
                 original = earlier.original if is_a_copy else original
         elif not (name := self._names.get(original, "")):
             name = self._names[original] = self._new_name(file, root, as_it_is)
-        return Entry(file, name, original, header.width, header.height, as_it_is)
+        return SetImage(file, name, original, header.width, header.height, as_it_is)
 
     def is_corrected(self, name: str) -> bool:
         """Whether a person has made, changed or deleted the image's labels, or deleted it."""
@@ -96,7 +96,7 @@ class LabelSet:
             return self._files.digest(name) is not None
         return self._files.digest(name) != labels.written or not image.exists()
 
-    def is_current(self, entry: Entry, recipe: str) -> bool:
+    def is_current(self, entry: SetImage, recipe: str) -> bool:
         labels = self._record.labelled.get(entry.name)
         return labels is not None and (labels.recipe, labels.original) == (recipe, entry.original)
 
@@ -105,7 +105,7 @@ class LabelSet:
         ranked = sorted(self._record.labelled.items(), key=lambda each: (-each[1].doubt, each[0]))
         return {name: own for name, own in ranked if own.written and not self.is_corrected(name)}
 
-    def save(self, made: Mapping[Entry, ImageLabels], classes: Sequence[str]) -> int:
+    def save(self, made: Mapping[SetImage, ImageLabels], classes: Sequence[str]) -> int:
         """Saves the images and their labels, and says how many. Corrections since the start win."""
         self._files = self._read_files()
         self._settle_record()
@@ -162,7 +162,7 @@ class LabelSet:
         self._stems.add(stem.casefold())
         return f"{stem}{suffix}"
 
-    def _copy_in(self, entry: Entry) -> None:
+    def _copy_in(self, entry: SetImage) -> None:
         target = self._images / entry.name
         if target.exists():
             return

@@ -18,7 +18,7 @@ from yolo_edge.detections import Detections
 from yolo_edge.detector import AnyPath, Detector
 from yolo_edge.images.files import images_under, is_image
 from yolo_edge.labelling.label_files import digest_of
-from yolo_edge.labelling.label_set import Entry, LabelSet
+from yolo_edge.labelling.label_set import LabelSet, SetImage
 from yolo_edge.labelling.labeller import Labeller
 from yolo_edge.labelling.neighbours import collected_frames, neighbours_of
 from yolo_edge.labelling.options import LabelOptions
@@ -146,8 +146,8 @@ class _Job:
                 some(sorted(blurred)),
             )
 
-    def run(self, entries: Sequence[Entry]) -> None:
-        made: dict[Entry, ImageLabels] = {}
+    def run(self, entries: Sequence[SetImage]) -> None:
+        made: dict[SetImage, ImageLabels] = {}
         saved_at = time.monotonic()
         with stopping_on_signals(lambda: setattr(self, "interrupted", True)):
             for entry in tqdm(entries, "Labelling", unit="image", disable=None, leave=False):
@@ -165,10 +165,10 @@ class _Job:
             if made or self._target.classes:
                 self._save(made)
 
-    def _save(self, made: dict[Entry, ImageLabels]) -> None:
+    def _save(self, made: dict[SetImage, ImageLabels]) -> None:
         self.written += self._target.save(made, list(self._teacher.classes.values()))
 
-    def _labels(self, entry: Entry, found: Detections) -> ImageLabels:
+    def _labels(self, entry: SetImage, found: Detections) -> ImageLabels:
         teacher = self._teacher
         boxes: list[ScoredBox] = []
         unsure: list[ScoredBox] = []
@@ -202,9 +202,9 @@ def _find_images(path: Path) -> tuple[Path, list[Path]]:
     return root.absolute(), sorted((file.absolute() for file in files), key=Origin.of)
 
 
-def _entries(target: LabelSet, root: Path, files: list[Path], unread: list[Path]) -> list[Entry]:
+def _entries(target: LabelSet, root: Path, files: list[Path], unread: list[Path]) -> list[SetImage]:
     """One for each name in the set. A file is the same image as its copy there."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, SetImage] = {}
     for file in files:
         try:
             entry = target.entry_for(file, root)

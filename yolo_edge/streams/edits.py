@@ -15,7 +15,7 @@ from yolo_edge.sources.view import Crop
 from yolo_edge.streams.config import RunSource
 from yolo_edge.streams.counting.counters import Counting
 from yolo_edge.streams.feed import Feed
-from yolo_edge.streams.shapes import Shape, Shapes, checked, configured, merged, split
+from yolo_edge.streams.shapes import DrawnShape, Shapes, checked, configured, merged, split
 from yolo_edge.support import stored
 from yolo_edge.support.errors import YoloEdgeError, some
 from yolo_edge.support.files import read_text, write_atomically
@@ -116,7 +116,7 @@ class Edits:
                 raise _blaming(self._path, error) from error
             _warn_of_left_out_classes(drawing, names)
 
-    def change(self, number: int, shapes: Sequence[Shape], revision: str) -> Drawing:
+    def change(self, number: int, shapes: Sequence[DrawnShape], revision: str) -> Drawing:
         """Stores and applies all of a source's shapes. If it raises, nothing has changed."""
         with self._lock:
             old = self.drawings[number]
@@ -184,7 +184,7 @@ def _view(source: RunSource) -> tuple[int, Crop | None]:
     return source.rotate or 0, source.crop
 
 
-def _require_classes(shapes: Sequence[Shape], source: RunSource, names: Sequence[str]) -> None:
+def _require_classes(shapes: Sequence[DrawnShape], source: RunSource, names: Sequence[str]) -> None:
     lines, zones, _ = split(shapes, source)
     for region in (*lines, *zones):
         region.class_ids(names)

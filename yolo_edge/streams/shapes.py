@@ -11,7 +11,7 @@ from yolo_edge.sources.view import Mask, check_masks
 from yolo_edge.streams.config import RunSource
 
 
-class Shape(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class DrawnShape(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A mask has only points. Without `anchor` or `dwell`, the source's own hold."""
 
     kind: Literal["line", "zone", "mask"]
@@ -31,32 +31,32 @@ class Shape(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return "a mask" if self.kind == "mask" else f"the {self.kind} {self.name!r}"
 
 
-Shapes: TypeAlias = tuple[Shape, ...]
+Shapes: TypeAlias = tuple[DrawnShape, ...]
 
 
 def configured(source: RunSource) -> Shapes:
     """Those that the config file or the command line gives."""
-    masks = (Shape("mask", points) for points in check_masks("mask", source.mask))
+    masks = (DrawnShape("mask", points) for points in check_masks("mask", source.mask))
     return (*map(_shape, source.regions()), *masks)
 
 
-def checked(shapes: Sequence[Shape], source: RunSource) -> Shapes:
+def checked(shapes: Sequence[DrawnShape], source: RunSource) -> Shapes:
     """In the same order, with tidy names and with defaults filled in."""
     lines, zones, masks = split(shapes, source)
     by_kind = {
         "line": map(_shape, lines),
         "zone": map(_shape, zones),
-        "mask": (Shape("mask", points) for points in masks),
+        "mask": (DrawnShape("mask", points) for points in masks),
     }
     return tuple(next(by_kind[shape.kind]) for shape in shapes)
 
 
 def split(
-    shapes: Sequence[Shape], source: RunSource
+    shapes: Sequence[DrawnShape], source: RunSource
 ) -> tuple[list[Line], list[Zone], tuple[Mask, ...]]:
     """The lines, the zones and the masks. It raises if any of them is not valid."""
 
-    def settings(shape: Shape, *inherited: str) -> dict[str, Any]:
+    def settings(shape: DrawnShape, *inherited: str) -> dict[str, Any]:
         layers = ((key, getattr(each, key)) for each in (source, shape) for key in inherited)
         given = {key: value for key, value in layers if value is not None}
         return {"name": shape.name, "points": shape.points, "classes": shape.classes, **given}
@@ -68,7 +68,7 @@ def split(
     return lines, zones, check_masks("A mask", masks)
 
 
-def merged(before: Shapes, drawn: Shapes, now: Shapes) -> tuple[Shapes, list[Shape]]:
+def merged(before: Shapes, drawn: Shapes, now: Shapes) -> tuple[Shapes, list[DrawnShape]]:
     """`drawn`, with all that the config has changed between `before` and `now`.
 
     The second value has the shapes in which such a change overrules one made on the page.
@@ -86,7 +86,9 @@ def merged(before: Shapes, drawn: Shapes, now: Shapes) -> tuple[Shapes, list[Sha
     return tuple(kept), overruled
 
 
-def _chosen(before: Shape | None, first: Shape | None, second: Shape | None) -> Shape | None:
+def _chosen(
+    before: DrawnShape | None, first: DrawnShape | None, second: DrawnShape | None
+) -> DrawnShape | None:
     """`first`, with the changes that `second` has made to `before`."""
     if second == before:
         return first
@@ -97,5 +99,5 @@ def _chosen(before: Shape | None, first: Shape | None, second: Shape | None) -> 
     return structs.replace(first, **changes)
 
 
-def _shape(region: Region) -> Shape:
-    return Shape("line" if isinstance(region, Line) else "zone", **asdict(region))
+def _shape(region: Region) -> DrawnShape:
+    return DrawnShape("line" if isinstance(region, Line) else "zone", **asdict(region))

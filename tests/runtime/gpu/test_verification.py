@@ -60,7 +60,7 @@ def test_an_engine_that_is_wrong_only_in_a_full_batch_is_deleted(fake_gpu, expor
 def test_another_pictures_heads_are_wrong_however_noisy_the_model(monkeypatch):
     monkeypatch.setattr(verification, "_TIMES_FAINT_NOISE", 1e6)
     model = small_model()
-    expected = verification.Expected(model)
+    expected = verification.ExpectedHeads(model)
     names = [head.output for head in model.description.heads]
     heads = cpu_session(model.proto).run(names, {"images": expected.pictures[1:]})
     found = {name: head[0] for name, head in zip(names, heads, strict=True)}
@@ -69,7 +69,7 @@ def test_another_pictures_heads_are_wrong_however_noisy_the_model(monkeypatch):
 
 def test_a_detrs_queries_may_come_in_any_order_but_not_with_other_scores():
     model = load_model(data("detr/deimv2_atto.onnx"), ModelOptions()).onnx
-    expected, name = verification.Expected(model), model.description.heads[0].output
+    expected, name = verification.ExpectedHeads(model), model.description.heads[0].output
     [[head]] = cpu_session(with_fp16_rounding(model)).run([name], {"images": expected.pictures[:1]})
     assert expected.wrong_head(0, {name: np.flip(head, (1, 2))}) is None
     head[4:] += 1

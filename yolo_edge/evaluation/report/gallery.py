@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from yolo_edge.evaluation.diagnosis import Diagnosis
-from yolo_edge.evaluation.mistakes import ERRORS, Doubt, JudgedImage, Kind
+from yolo_edge.evaluation.mistakes import ERRORS, Doubt, JudgedImage, Judgement
 from yolo_edge.images.files import read_image
 from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import ImageError
@@ -42,7 +42,7 @@ class Panel(NamedTuple):
     """What one model made of an image. `doubts` say which labels to check."""
 
     boxes: list[DrawnBox]
-    counts: dict[Kind, int]
+    counts: dict[Judgement, int]
     doubts: list[str]
 
 
@@ -143,7 +143,9 @@ def _exhibit(
 
 def _panel(image: JudgedImage, sure: float, names: Sequence[str], gain: float) -> Panel:
     boxes = [*_label_boxes(image, names, gain), *_detection_boxes(image, names, gain)]
-    counts = {kind: int(count) for kind, count in zip(Kind, image.counts(), strict=True) if count}
+    counts = {
+        kind: int(count) for kind, count in zip(Judgement, image.counts(), strict=True) if count
+    }
     doubts = [_doubt_text(image, doubt, names) for doubt in image.doubts(sure)[:_MOST_DOUBTS]]
     return Panel(boxes, counts, doubts)
 
@@ -163,11 +165,11 @@ def _detection_boxes(image: JudgedImage, names: Sequence[str], gain: float) -> I
     wrong = 0
     for (box, score, class_id), kind in zip(image.found[:_MOST_BOXES], image.kind, strict=False):
         text = f"{names[class_id]} {score:.2f}"
-        if kind == Kind.CORRECT:
+        if kind == Judgement.CORRECT:
             yield DrawnBox("correct", _scaled(box, gain), text, False)
         else:
             wrong += 1
-            text += f" {Kind(kind).label}"
+            text += f" {Judgement(kind).label}"
             yield DrawnBox("wrong", _scaled(box, gain), text, wrong <= _MOST_CAPTIONS)
 
 

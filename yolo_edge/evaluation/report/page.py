@@ -7,7 +7,7 @@ from typing import NamedTuple
 from yolo_edge.datasets import Sample
 from yolo_edge.detections import Detections
 from yolo_edge.evaluation.diagnosis import Diagnosis, diagnose
-from yolo_edge.evaluation.mistakes import ERRORS, Kind
+from yolo_edge.evaluation.mistakes import ERRORS, Judgement
 from yolo_edge.evaluation.report import charts
 from yolo_edge.evaluation.report.gallery import Gallery
 from yolo_edge.evaluation.scores import Comparison
@@ -60,7 +60,7 @@ def write_page(
         gallery=Gallery.of(diagnoses, dataset_names),
         charts=charts,
         errors=ERRORS,
-        Kind=Kind,
+        Judgement=Judgement,
     )
     stem = unused_name("evaluation", lambda stem: _is_taken(folder / f"{stem}.html"))
     path = folder / f"{stem}.html"

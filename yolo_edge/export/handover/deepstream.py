@@ -7,7 +7,7 @@ from msgspec import structs
 
 from yolo_edge.export.handover.decoding import Boxes
 from yolo_edge.export.handover.nodes import Tensor, joined
-from yolo_edge.export.handover.target import Target
+from yolo_edge.export.handover.target import OtherRuntime
 from yolo_edge.model.description import InputSpec, Precision
 from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel
 from yolo_edge.support.thresholds import DEFAULT_CONF, DEFAULT_IOU, DEFAULT_MAX_DET
@@ -56,7 +56,7 @@ def _finish(_proto: onnx.ModelProto, model: OnnxModel) -> dict[str, str]:
 def _config(model: OnnxModel) -> str:
     description, batch, precision = model.description, model.build.max_batch, _precision(model)
     spec, letterboxed = description.input, description.input.resize == "letterbox"
-    properties = {
+    properties: dict[str, object] = {
         "gpu-id": 0,
         "gie-unique-id": 1,
         "process-mode": 1,
@@ -78,7 +78,7 @@ def _config(model: OnnxModel) -> str:
         # nvinfer's own builder leaves INT8 unless it has a calibration file. This one does not.
         "engine-create-func-name": "NvDsInferYoloCudaEngineGet",
     }
-    every_class = {
+    every_class: dict[str, object] = {
         "pre-cluster-threshold": description.conf or DEFAULT_CONF,
         "nms-iou-threshold": DEFAULT_IOU,
         "topk": DEFAULT_MAX_DET,
@@ -101,7 +101,7 @@ def _precision(model: OnnxModel) -> Precision:
     return model.build.precision
 
 
-TARGET = Target(
+TARGET = OtherRuntime(
     title="DeepStream",
     input_name="input",
     output_name="output",

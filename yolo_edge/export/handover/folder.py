@@ -11,7 +11,7 @@ import msgspec
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.export.handover import TARGETS
 from yolo_edge.export.handover.sample import ExpectedBox, chosen_sample, expected_boxes
-from yolo_edge.export.handover.target import Target
+from yolo_edge.export.handover.target import OtherRuntime
 from yolo_edge.images.files import encode_image
 from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel
 from yolo_edge.model.resizing import for_engine
@@ -30,7 +30,7 @@ Expect differences of a few pixels, and of a few hundredths in the scores, or a 
 """
 
 
-class Expected(msgspec.Struct):
+class ExpectedResults(msgspec.Struct):
     """`files` has the SHA-256 of the folder's other files, which tells if one has been edited."""
 
     picture: str
@@ -55,7 +55,7 @@ def require_possible(name: str, model: OnnxModel, export_folder: Path | None) ->
 def hand_over(name: str, model: OnnxModel, pictures: list[Picture], export_folder: Path) -> Path:
     """Writes the folder for the runtime `name` inside the export's, and gives its path."""
     require_possible(name, model, export_folder)
-    target: Target = import_module(f"{__package__}.{name}").TARGET
+    target: OtherRuntime = import_module(f"{__package__}.{name}").TARGET
     model = for_engine(model)
     proto = target.graph_for(model)
     texts = target.finish(proto, model) | {_LICENCE_FILE: _licence(model)}
@@ -68,7 +68,7 @@ def hand_over(name: str, model: OnnxModel, pictures: list[Picture], export_folde
     contents[MODEL_FILE] = proto.SerializeToString(deterministic=True)
     contents[_SAMPLE_FILE] = encode_image(image, Path(_SAMPLE_FILE).suffix)
     digests = {file: sha256(content).hexdigest() for file, content in contents.items()}
-    expected = Expected(_SAMPLE_FILE, conf, DEFAULT_IOU, boxes, digests)
+    expected = ExpectedResults(_SAMPLE_FILE, conf, DEFAULT_IOU, boxes, digests)
     contents[_EXPECTED_FILE] = msgspec.json.format(msgspec.json.encode(expected))
     folder = export_folder / name
     folder.mkdir(exist_ok=True)
@@ -106,7 +106,9 @@ def _require_unedited(folder: Path) -> None:
         return
     advice = "Move it away, or choose another -o."
     try:
-        earlier = decode(read_text(folder / _EXPECTED_FILE), Expected, folder / _EXPECTED_FILE)
+        earlier = decode(
+            read_text(folder / _EXPECTED_FILE), ExpectedResults, folder / _EXPECTED_FILE
+        )
     except (YoloEdgeError, OSError) as error:
         raise YoloEdgeError(f"{folder} is not from an earlier export. {advice}") from error
     for path in filter(Path.is_file, folder.iterdir()):

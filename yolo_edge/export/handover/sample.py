@@ -12,7 +12,7 @@ from yolo_edge.calibration.pictures import Picture
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.detections.boxes import iou
-from yolo_edge.export.handover.target import Target
+from yolo_edge.export.handover.target import OtherRuntime
 from yolo_edge.images.files import SAMPLE_PHOTOGRAPH
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.onnx_model import OnnxModel
@@ -44,7 +44,7 @@ def chosen_sample(model: OnnxModel, pictures: list[Picture], conf: float) -> Pix
 
 
 def expected_boxes(
-    proto: onnx.ModelProto, target: Target, model: OnnxModel, image: Pixels, conf: float
+    proto: onnx.ModelProto, target: OtherRuntime, model: OnnxModel, image: Pixels, conf: float
 ) -> list[ExpectedBox]:
     """What the other runtime should find with the graph `proto`. Raises if ours finds otherwise."""
     description = model.description
@@ -63,7 +63,7 @@ def expected_boxes(
     ]
 
 
-def _require_found(ours: Detections, theirs: Floats, target: Target) -> None:
+def _require_found(ours: Detections, theirs: Floats, target: OtherRuntime) -> None:
     found = (iou(ours.xyxy[:, None], theirs) > _SAME_BOX_IOU).any(1).sum()
     if 2 * found < len(ours) - 1:
         raise YoloEdgeError(

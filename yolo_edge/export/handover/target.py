@@ -16,7 +16,7 @@ from yolo_edge.support.arrays import Floats
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class OtherRuntime:
     """Another runtime.
 
     `input` gives what it makes of a frame for a model. `output` joins boxes and scores in the form

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from yolo_edge.export.handover.decoding import Boxes
 from yolo_edge.export.handover.nodes import Tensor, joined
-from yolo_edge.export.handover.target import Target
+from yolo_edge.export.handover.target import OtherRuntime
 from yolo_edge.model import graph
 from yolo_edge.model.description import InputSpec
 from yolo_edge.model.onnx_model import OnnxModel
@@ -85,7 +85,7 @@ def _store_kernels_as_int8(proto: onnx.ModelProto) -> None:
     graph.drop_unread_constants(proto.graph)
 
 
-TARGET = Target(
+TARGET = OtherRuntime(
     title="Ultralytics",
     input_name="images",
     output_name="output0",

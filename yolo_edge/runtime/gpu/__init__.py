@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolo_edge.detections import Thresholds
-from yolo_edge.engines.layers import Layer
+from yolo_edge.engines.layers import EngineLayer
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.runtime.backend import Backend
 from yolo_edge.runtime.gpu.timing import median_seconds
@@ -47,7 +47,7 @@ def time_engines(*engines: tuple[OnnxModel, Path]) -> list[float]:
         return median_seconds(gpu.seconds_of, runs)
 
 
-def engine_layers(model: OnnxModel, engine: Path) -> list[Layer]:
+def engine_layers(model: OnnxModel, engine: Path) -> list[EngineLayer]:
     with loaded_engines((model, engine)) as (_, [network]):
         return network.layers()
 

@@ -145,13 +145,13 @@ def capacity_for(pairs: int) -> int:
     return min(pairs, max(16 * MAX_CANDIDATES, pairs // 8))
 
 
-def _grids(description: Description, heads: Sequence[DeviceArray]) -> Iterator[structs.Grid]:
+def _grids(description: Description, heads: Sequence[DeviceArray]) -> Iterator[structs.HeadGrid]:
     first_anchor = 0
     for head, logits in zip(description.heads, heads, strict=True):
         cells = head.rows * head.columns
         values = cells * description.anchor_channels
         for index, (width, height) in enumerate(head.anchors):
-            yield structs.Grid(
+            yield structs.HeadGrid(
                 logits=logits.address + index * values * logits.dtype.itemsize,
                 frame_stride=len(head.anchors) * values,
                 is_half=logits.dtype == np.float16,

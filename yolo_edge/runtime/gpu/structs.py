@@ -12,14 +12,14 @@ class Plane(Structure):
     _fields_ = _fields(c_void_p, "pixels") + _fields(c_int, "width height pitch step paired")
 
 
-class Placement(Structure):
+class FramePlacement(Structure):
     _fields_ = _fields(c_int, "left top width height source_width source_height")
 
 
 class FrameInfo(Structure):
     _fields_ = (
         ("planes", Plane * 3),
-        ("place", Placement),
+        ("place", FramePlacement),
         *_fields(c_int, "plane_count turns"),
         ("yuv_to_bgr", c_int * 12),
     )
@@ -33,7 +33,7 @@ class PreprocessArgs(Structure):
     )
 
 
-class Grid(Structure):
+class HeadGrid(Structure):
     _fields_ = (
         ("logits", c_void_p),
         ("frame_stride", c_size_t),

@@ -8,7 +8,7 @@ import numpy as np
 import pycuda.driver as cuda
 from numpy.typing import NDArray
 
-from yolo_edge.engines.layers import Layer, inspected_layers
+from yolo_edge.engines.layers import EngineLayer, inspected_layers
 from yolo_edge.hardware.tensorrt_api import find_tensorrt, is_rtx, tensorrt_logger
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.runtime.backends.tensorrt import BACKEND
@@ -75,7 +75,7 @@ class TensorRtNetwork:
         stream.synchronize()
         return heads
 
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[EngineLayer]:
         """The layers that TensorRT really made for the full batch."""
         inspector = self._engine.create_engine_inspector()
         # With a free batch axis and no context, it does not give the tensors' types.

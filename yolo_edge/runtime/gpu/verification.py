@@ -59,7 +59,7 @@ def verify_once(model: OnnxModel, engine: Path) -> None:
         return
     with loaded_engines((model, engine)) as (_, [network]):
         log.info("Checking the new engine against the model.")
-        expected = Expected(without_int8(model, notes.fp16_fallback))
+        expected = ExpectedHeads(without_int8(model, notes.fp16_fallback))
         for size in batches_to_check(model):
             chosen = list(islice(cycle(range(len(expected.pictures))), size))
             heads = network.compute(expected.pictures[chosen])
@@ -84,7 +84,7 @@ def reject(model: OnnxModel, engine: Path, fault: str, batch: int) -> NoReturn:
     )
 
 
-class Expected:
+class ExpectedHeads:
     """The model's heads for some made-up pictures, and how far a sound engine may be from them."""
 
     def __init__(self, model: OnnxModel) -> None:

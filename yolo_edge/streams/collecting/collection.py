@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 from yolo_edge.datasets.likeness import COPY_LARGEST_DIFFERENCE
 from yolo_edge.images.frames import Frame
 from yolo_edge.streams.collecting import naming, records, worth
+from yolo_edge.streams.collecting.glimpses import Glimpse, Thumbnails
 from yolo_edge.streams.collecting.labelled import labelled_images
-from yolo_edge.streams.collecting.looks import Look, Thumbnails
 from yolo_edge.streams.collecting.records import IMAGES, CollectedFrame, neighbour_files
 from yolo_edge.streams.result import Result
 from yolo_edge.support.errors import YoloEdgeError
@@ -107,18 +107,18 @@ class Collection:
                     self._lock.release()
                     self._lock = None
 
-    def is_new(self, look: Look) -> bool:
+    def is_new(self, glimpse: Glimpse) -> bool:
         with self._turn:
-            return not look.is_blank and not self._thumbnails.has_twin_of(look)
+            return not glimpse.is_blank and not self._thumbnails.has_twin_of(glimpse)
 
     def usual_gap(self, result: Result) -> float:
         """The seconds between its source's frames, or 0 while there is room for more."""
         return self._gaps.get(naming.source_of(result), 0.0)
 
-    def add(self, look: Look) -> CollectedFrame:
-        pictures = self._encoded(look)
+    def add(self, glimpse: Glimpse) -> CollectedFrame:
+        pictures = self._encoded(glimpse)
         with self._turn:
-            frame = self._record(look, pictures)
+            frame = self._record(glimpse, pictures)
             self._make_room(_cost(frame))
             # The record comes first, so that a crash leaves no file that nothing would delete.
             records.append_record(self.folder, frame)
@@ -148,19 +148,19 @@ class Collection:
         if self._max_disk is not None and self._bytes > self._max_disk:
             self._free(self._bytes - self._max_disk, or_nothing=False)
 
-    def _encoded(self, look: Look) -> list[bytes]:
+    def _encoded(self, glimpse: Glimpse) -> list[bytes]:
         """The frame and its two neighbours as JPEG. One that is not kept is empty."""
         side = min(self._rules.max_side or _LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE)
-        pictures = [_jpeg(look.result.frame, side)]
-        for neighbour in (look.before, look.after):
+        pictures = [_jpeg(glimpse.result.frame, side)]
+        for neighbour in (glimpse.before, glimpse.after):
             if neighbour and self._rules.neighbours:
                 pictures.append(_jpeg(neighbour.frame, min(side, _NEIGHBOUR_SIDE)))
             else:
                 pictures.append(b"")
         return pictures
 
-    def _record(self, look: Look, pictures: list[bytes]) -> CollectedFrame:
-        result, source = look.result, naming.source_of(look.result)
+    def _record(self, glimpse: Glimpse, pictures: list[bytes]) -> CollectedFrame:
+        result, source = glimpse.result, naming.source_of(glimpse.result)
         if source not in self._series:
             taken = {series.casefold() for series in self._series.values()}
             name = unused_name(naming.series_of(result), lambda name: name.casefold() in taken)
@@ -172,14 +172,14 @@ class Collection:
             series=self._series[source],
             time=round(result.time, 3),
             position=None if result.live else round(result.position, 3),
-            reason=look.reason,
-            doubt=look.doubt,
+            reason=glimpse.reason,
+            doubt=glimpse.doubt,
             width=width,
             height=height,
             blurred=tuple(map(str, self._rules.blurred.get(result.source, ()))),
             size=sum(map(len, pictures)),
             checksum=zlib.crc32(pictures[0]),
-            thumbnail=look.thumbnail.tobytes(),
+            thumbnail=glimpse.thumbnail.tobytes(),
         )
 
     def _is_taken(self, image: str) -> bool:

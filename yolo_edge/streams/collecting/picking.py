@@ -5,7 +5,7 @@ import math
 from yolo_edge.analytics import Tracker
 from yolo_edge.sources.files import is_still
 from yolo_edge.streams.collecting.collection import Collection
-from yolo_edge.streams.collecting.looks import Look
+from yolo_edge.streams.collecting.glimpses import Glimpse
 from yolo_edge.streams.collecting.naming import source_of
 from yolo_edge.streams.collecting.options import LOOKS_A_SECOND
 from yolo_edge.streams.collecting.worth import doubt_of
@@ -33,15 +33,15 @@ class Picker:
         self._step = 0.7 * min(gap, 1 / LOOKS_A_SECOND)
         self._clip: tuple[str, int, int] | None = None
         self._flicker = _Flicker()
-        # The newest look waits for the next, which tells whether a track flickered in it.
-        self._newest: Look | None = None
-        self._best: Look | None = None
+        # The newest glimpse waits for the next, which tells whether a track flickered in it.
+        self._newest: Glimpse | None = None
+        self._best: Glimpse | None = None
         self._stretch_ends = self._earliest = -math.inf
 
     def see(self, result: Result) -> None:
         if result.path and is_still(result.path):
             self._begin((source_of(result), 0, 0), result)
-            self._offer(_look_at(result), gap=0)
+            self._offer(_glimpse_of(result), gap=0)
             return
         self._begin((result.origin, result.frame.width, result.frame.height), result)
         waiting = self._newest
@@ -49,12 +49,12 @@ class Picker:
         if apart < self._step:
             return
         returned, renamed = self._flicker.update(result)
-        self._newest = look = _look_at(result, renamed)
+        self._newest = glimpse = _glimpse_of(result, renamed)
         if waiting:
             if returned:
-                waiting = _look_at(waiting.result, returned, waiting.before)
+                waiting = _glimpse_of(waiting.result, returned, waiting.before)
             if apart <= FARTHEST_NEIGHBOUR:
-                waiting.after, look.before = result, waiting.result
+                waiting.after, glimpse.before = result, waiting.result
             self._offer(waiting, self._gap)
 
     def finish(self) -> None:
@@ -72,16 +72,16 @@ class Picker:
             self.finish()
             self._earliest = -math.inf
 
-    def _offer(self, look: Look, gap: float) -> None:
-        position = look.result.position + _ROUNDING
+    def _offer(self, glimpse: Glimpse, gap: float) -> None:
+        position = glimpse.result.position + _ROUNDING
         if position >= self._stretch_ends:
             self._keep_best(gap)
-        is_better = self._best is None or look.doubt > self._best.doubt
-        if position >= self._earliest and is_better and self._collection.is_new(look):
+        is_better = self._best is None or glimpse.doubt > self._best.doubt
+        if position >= self._earliest and is_better and self._collection.is_new(glimpse):
             if self._best is None:
-                length = max(gap, self._collection.usual_gap(look.result) / 2)
-                self._stretch_ends = look.result.position + length
-            self._best = look
+                length = max(gap, self._collection.usual_gap(glimpse.result) / 2)
+                self._stretch_ends = glimpse.result.position + length
+            self._best = glimpse
 
     def _keep_best(self, gap: float) -> None:
         best, self._best = self._best, None
@@ -91,11 +91,11 @@ class Picker:
             self._collection.add(best)
 
 
-def _look_at(result: Result, flickers: int = 0, before: Result | None = None) -> Look:
+def _glimpse_of(result: Result, flickers: int = 0, before: Result | None = None) -> Glimpse:
     doubt = doubt_of(result.with_faint().confidence, flickers)
     if flickers:
-        return Look(result, "flicker", doubt, before)
-    return Look(result, "unsure" if doubt >= _UNSURE else "new", doubt, before)
+        return Glimpse(result, "flicker", doubt, before)
+    return Glimpse(result, "unsure" if doubt >= _UNSURE else "new", doubt, before)
 
 
 class _Flicker:

@@ -25,7 +25,7 @@ _HEAD_BYTES = 8192
 
 
 @dataclass(frozen=True)
-class Place:
+class ClaimedFile:
     """A file that an output may write, and what was there at the start.
 
     `repeatable` output comes from files alone, so a later run may replace it. `found` is the
@@ -53,7 +53,7 @@ class Claims:
             _identity(path) in self._inputs or path.suffix in _MODEL_SUFFIXES
         )
 
-    def claim(self, path: Path, repeatable: bool) -> Place:
+    def claim(self, path: Path, repeatable: bool) -> ClaimedFile:
         """For a file that is written under this very name."""
         if self.is_input(path):
             raise YoloEdgeError(
@@ -66,11 +66,13 @@ class Claims:
             _require_writable(path, path)
         with holding(path):
             if not holds_data(path):
-                return Place(path, repeatable)
+                return ClaimedFile(path, repeatable)
             # A service must start unattended, so a live run moves aside whatever it finds.
             if repeatable and not _RECORDING.match(head(path)):
                 require_replaceable(path)
-            return Place(path, repeatable, version(path), replaces=repeatable and is_own(path))
+            return ClaimedFile(
+                path, repeatable, version(path), replaces=repeatable and is_own(path)
+            )
 
     def reserve(self, path: Path) -> None:
         """Keeps the run's other outputs from this name."""
@@ -84,7 +86,7 @@ class Claims:
             raise YoloEdgeError("Two outputs would both write standard output. Give one a file.")
         self._has_standard_output = True
 
-    def claim_series(self, path: Path, repeatable: bool) -> Place:
+    def claim_series(self, path: Path, repeatable: bool) -> ClaimedFile:
         """For new files beside `path`, whose names add a date to its name."""
         self.reserve(path)
         # A device, a pipe or an empty file is written where it is. All else needs its folder.
@@ -93,7 +95,7 @@ class Claims:
             if not folder.is_dir():
                 raise YoloEdgeError(f"Cannot write {path}: {folder} is not a folder.")
             _require_writable(path, folder)
-        return Place(path, repeatable)
+        return ClaimedFile(path, repeatable)
 
 
 def is_repeatable(reader: Reader) -> bool:

@@ -27,7 +27,7 @@ from yolo_edge.streams.outputs.disk_cap import Share
 from yolo_edge.streams.outputs.encoder import video_of
 from yolo_edge.streams.outputs.files import write_whole
 from yolo_edge.streams.outputs.footage import FootageSink
-from yolo_edge.streams.outputs.history import History, Moment, decode_picture
+from yolo_edge.streams.outputs.history import History, Timestamp, decode_picture
 from yolo_edge.streams.outputs.mp4 import Mp4
 from yolo_edge.streams.outputs.outlet import Sink
 from yolo_edge.streams.outputs.setup import Setup
@@ -64,7 +64,7 @@ class _Wanted:
     """An event that waits for its clip. `size` is that of the frame that its box is in."""
 
     event: Event
-    moment: Moment
+    moment: Timestamp
     live: bool
     size: Size
     regions: Sequence[Region]
@@ -84,7 +84,7 @@ class Clipper(FootageSink):
         self._wanted: list[_Wanted] = []
         self._newest: Result | None = None
         # No later event will have happened before this.
-        self._settled: Moment | None = None
+        self._settled: Timestamp | None = None
         self._decoded: tuple[Packet, Frame | None] | None = None
         self._warned_of_memory = False
 
@@ -93,7 +93,7 @@ class Clipper(FootageSink):
         if not self.is_open or len(self._noticed) + len(self._wanted) >= _MOST_EVENTS:
             self.undelivered += 1
             return
-        moment = Moment(video_of(result), _position(result, event.position, event.time))
+        moment = Timestamp(video_of(result), _position(result, event.position, event.time))
         size = (result.frame.width, result.frame.height)
         regions = result.scene.regions if result.scene else ()
         files = cast(EventFiles, event_files(self._folder, event.id))
@@ -105,7 +105,7 @@ class Clipper(FootageSink):
         if scene := result.scene:
             settled = _position(result, None if result.live else scene.settled, scene.settled)
             position = max(settled, position - _LATEST_EVENT)
-        self._settled = Moment(video_of(result), position)
+        self._settled = Timestamp(video_of(result), position)
         super().write(result)
 
     def take(self, packet: Packet) -> None:
@@ -128,7 +128,7 @@ class Clipper(FootageSink):
         if needed := [each.moment for each in self._wanted] + ([settled] if settled else []):
             video = needed[0].video
             earliest = min(moment.position for moment in needed if moment.video == video)
-            self._history.drop_before(Moment(video, earliest - self._before))
+            self._history.drop_before(Timestamp(video, earliest - self._before))
 
     def finish(self) -> None:
         self._admit()
@@ -142,7 +142,7 @@ class Clipper(FootageSink):
         end = wanted.moment.position + max(seconds, _REORDERING)
         if wanted.live and time.monotonic() > end + _PATIENCE and self.is_up_to_date:
             return True
-        return self._history.has_passed(Moment(wanted.moment.video, end))
+        return self._history.has_passed(Timestamp(wanted.moment.video, end))
 
     def _save(self, due: Iterable[_Wanted]) -> None:
         for wanted in due:
@@ -152,7 +152,7 @@ class Clipper(FootageSink):
             with self.reporting():
                 self._write_new(wanted.files.clip, self._clip(wanted.moment), wanted.live)
 
-    def _clip(self, moment: Moment) -> bytearray:
+    def _clip(self, moment: Timestamp) -> bytearray:
         if not (middle := self._history.nearest(moment)):
             raise YoloEdgeError("No keyframe has come that a clip could start with.")
         start, end = moment.position - self._before, moment.position + self._after
@@ -176,7 +176,7 @@ class Clipper(FootageSink):
             marked = self._share.marked_jpeg(jpeg) if self._share else jpeg
             self._write_new(wanted.files.picture, marked, wanted.live)
 
-    def _frame_at(self, moment: Moment) -> Frame | None:
+    def _frame_at(self, moment: Timestamp) -> Frame | None:
         packet = self._history.nearest(moment)
         if packet is None or abs(packet.position - moment.position) > _REORDERING:
             return None

@@ -6,7 +6,7 @@ import time
 from io import FileIO
 from pathlib import Path
 
-from yolo_edge.streams.outputs.claims import Place, version
+from yolo_edge.streams.outputs.claims import ClaimedFile, version
 from yolo_edge.streams.outputs.dated import new_dated_file, rename_by_date
 from yolo_edge.streams.outputs.disk_cap import Share
 from yolo_edge.streams.outputs.locks import TakenError, holding, lock
@@ -28,7 +28,7 @@ def write_whole(file: FileIO, record: bytes | bytearray) -> None:
         raise
 
 
-def require_unchanged(place: Place) -> None:
+def require_unchanged(place: ClaimedFile) -> None:
     """Raises if someone else has written the file since this run claimed it."""
     if version(place.path) not in (None, place.found):
         raise TakenError(place.path)
@@ -42,7 +42,11 @@ class OutputFile:
     """
 
     def __init__(
-        self, place: Place, share: Share | None, started: float | None = None, again: bool = False
+        self,
+        place: ClaimedFile,
+        share: Share | None,
+        started: float | None = None,
+        again: bool = False,
     ) -> None:
         self.size = 0
         self.share = share

@@ -13,7 +13,7 @@ from yolo_edge.sources.packets import Packet
 from yolo_edge.sources.pyav import decode_intact, to_frame
 
 
-class Moment(NamedTuple):
+class Timestamp(NamedTuple):
     """A position in a video file, or with no `video` on the clock of a camera or of images."""
 
     video: Path | None
@@ -35,7 +35,7 @@ class History:
         self._groups[-1].append(packet)
         self.size += len(packet.data)
 
-    def has_passed(self, moment: Moment) -> bool:
+    def has_passed(self, moment: Timestamp) -> bool:
         """Whether no more packets up to `moment` are to be expected."""
         if not self._groups:
             return False
@@ -44,14 +44,14 @@ class History:
             return newest.position > moment.position
         return self._holds(moment.video)
 
-    def is_in_oldest(self, moment: Moment) -> bool:
+    def is_in_oldest(self, moment: Timestamp) -> bool:
         oldest = self._groups[0][-1]
         return oldest.stream.path == moment.video and moment.position <= oldest.position
 
     def drop_oldest(self) -> None:
         self.size -= sum(len(packet.data) for packet in self._groups.popleft())
 
-    def drop_before(self, moment: Moment) -> None:
+    def drop_before(self, moment: Timestamp) -> None:
         """Keeps the keyframe that the picture at `moment` needs."""
         while len(self._groups) > 1:
             oldest, following = self._groups[0][0], self._groups[1][0]
@@ -64,7 +64,7 @@ class History:
                 return
             self.drop_oldest()
 
-    def nearest(self, moment: Moment) -> Packet | None:
+    def nearest(self, moment: Timestamp) -> Packet | None:
         packets = (packet for group in self._groups for packet in group)
         of_video = (packet for packet in packets if packet.stream.path == moment.video)
         return min(of_video, key=lambda each: abs(each.position - moment.position), default=None)

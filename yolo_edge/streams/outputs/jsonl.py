@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
-from yolo_edge.streams.outputs.claims import Place
+from yolo_edge.streams.outputs.claims import ClaimedFile
 from yolo_edge.streams.outputs.disk_cap import Share
 from yolo_edge.streams.outputs.files import OutputFile, write_whole
 from yolo_edge.streams.outputs.outlet import OutputGoneError, Sink
@@ -56,7 +56,7 @@ class JsonLines(Sink):
     Under a cap, a full file is renamed by its date and a new one takes its name.
     """
 
-    def __init__(self, place: Place, share: Share | None = None) -> None:
+    def __init__(self, place: ClaimedFile, share: Share | None = None) -> None:
         self.name = str(place.path)
         self._place = place
         self._share = share

@@ -4,7 +4,7 @@ import time
 
 from yolo_edge.sources.packets import Packet
 from yolo_edge.streams.feed import Feed
-from yolo_edge.streams.outputs.claims import Place, is_repeatable
+from yolo_edge.streams.outputs.claims import ClaimedFile, is_repeatable
 from yolo_edge.streams.outputs.files import OutputFile
 from yolo_edge.streams.outputs.footage import FootageSink
 from yolo_edge.streams.outputs.outlet import Sink
@@ -37,7 +37,7 @@ def sinks(setup: Setup) -> list[Sink]:
 class Recorder(FootageSink):
     """A segment starts at a keyframe, so that it plays alone, and no frame falls between two."""
 
-    def __init__(self, feed: Feed, place: Place, segments: Segments) -> None:
+    def __init__(self, feed: Feed, place: ClaimedFile, segments: Segments) -> None:
         super().__init__(feed, str(place.path.with_stem(f"{place.path.stem}-*")))
         self._place, self._segments = place, segments
         self._recording: Recording | None = None

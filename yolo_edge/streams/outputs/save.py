@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yolo_edge.images.files import encode_image
 from yolo_edge.sources.files import is_still
-from yolo_edge.streams.outputs.claims import Place, is_repeatable
+from yolo_edge.streams.outputs.claims import ClaimedFile, is_repeatable
 from yolo_edge.streams.outputs.disk_cap import Share
 from yolo_edge.streams.outputs.encoder import Encoder
 from yolo_edge.streams.outputs.files import OutputFile, require_unchanged
@@ -83,7 +83,10 @@ class Saver(Sink):
     depth = 32
 
     def __init__(
-        self, source: str, places: Mapping[Path | None, Place], segments: Segments | None = None
+        self,
+        source: str,
+        places: Mapping[Path | None, ClaimedFile],
+        segments: Segments | None = None,
     ) -> None:
         first, *others = dict.fromkeys(place.path for place in places.values())
         pattern = first.with_stem(f"{first.stem}-*") if segments else first
@@ -94,7 +97,7 @@ class Saver(Sink):
         self._recording: Recording | None = None
         self._encoder: Encoder | None = None
         self._position = 0.0
-        self._place: Place | None = None
+        self._place: ClaimedFile | None = None
         self._failure: OSError | YoloEdgeError | None = None
         self._failed_at = 0.0
 
@@ -132,7 +135,7 @@ class Saver(Sink):
             return True
         return bool(self._segments and result.position - recording.start >= self._segments.seconds)
 
-    def _open(self, place: Place, first: Result) -> OutputFile:
+    def _open(self, place: ClaimedFile, first: Result) -> OutputFile:
         if self._segments:
             file = OutputFile(place, self._segments.share, started=first.time)
         else:

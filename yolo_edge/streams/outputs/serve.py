@@ -7,7 +7,7 @@ from yolo_edge.streams.web import activity
 from yolo_edge.streams.web.editor import Editor
 from yolo_edge.streams.web.mistakes import Mistakes
 from yolo_edge.streams.web.server import Server
-from yolo_edge.streams.web.views import View
+from yolo_edge.streams.web.views import SourceView
 
 
 def sinks(setup: Setup) -> list[Sink]:
@@ -21,7 +21,7 @@ class LivePage(Sink):
     depth = 1
 
     def __init__(self, setup: Setup) -> None:
-        self._views = {feed.name: View() for feed in setup.feeds}
+        self._views = {feed.name: SourceView() for feed in setup.feeds}
         config = setup.config
         routes = [*activity.routes(setup), *Editor(setup).routes()]
         self._collection = setup.collection

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from aiohttp import web
 
 from yolo_edge.streams.collecting.collection import Collection
-from yolo_edge.streams.collecting.looks import Look
+from yolo_edge.streams.collecting.glimpses import Glimpse
 from yolo_edge.streams.collecting.records import IMAGES
 from yolo_edge.streams.outputs.outlet import problem_of
 from yolo_edge.streams.result import Result
-from yolo_edge.streams.web.views import View
+from yolo_edge.streams.web.views import SourceView
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.files import printable
 
 
 class Mistakes:
-    def __init__(self, collection: Collection, views: Sequence[View], run_id: str) -> None:
+    def __init__(self, collection: Collection, views: Sequence[SourceView], run_id: str) -> None:
         self._collection, self._views, self._run_id = collection, views, run_id
         # By source, the last frame's time and file, so that a second press saves no copy.
         self._saved: dict[str, tuple[float, str]] = {}
@@ -45,6 +45,6 @@ class Mistakes:
         time, image = self._saved.get(result.source, (None, ""))
         if time != result.time:
             self._collection.open()
-            image = self._collection.add(Look(result, "mistake", doubt=1.0)).image
+            image = self._collection.add(Glimpse(result, "mistake", doubt=1.0)).image
             self._saved[result.source] = (result.time, image)
         return image

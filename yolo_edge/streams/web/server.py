@@ -18,7 +18,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from yolo_edge.streams.report import Report
 from yolo_edge.streams.web.access import OPEN_FILES, Access
 from yolo_edge.streams.web.metrics import registry
-from yolo_edge.streams.web.views import View
+from yolo_edge.streams.web.views import SourceView
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Server:
         self,
         address: str,
         token: str | None,
-        views: Mapping[str, View],
+        views: Mapping[str, SourceView],
         report: Callable[[], Report],
         more_routes: Sequence[web.RouteDef],
     ) -> None:

@@ -13,7 +13,7 @@ _PICTURE_SIZE = (960, 720)
 _REMEMBERED = 4
 
 
-class View:
+class SourceView:
     """An output's thread calls `show`, and the server's thread all the rest."""
 
     def __init__(self) -> None:

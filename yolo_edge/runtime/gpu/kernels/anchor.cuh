@@ -6,7 +6,7 @@ enum BoxCoding : int { ANCHORED, OFFSETS, DISTANCES, PIXELS };
 enum Activation : int { SIGMOID, SOFTMAX, NO_ACTIVATION };
 
 // The cells of one anchor shape of one head. Anchors are numbered through all grids in order.
-struct Grid {
+struct HeadGrid {
     const void* logits;  // (channels, cells) of the first frame
     size_t frame_stride;
     int is_half;
@@ -34,13 +34,13 @@ struct Softmax {
 };
 
 struct Anchor {
-    const Grid* grid;
+    const HeadGrid* grid;
     const void* logits;
     size_t offset;
     int cell, cells;
     bool is_half;
 
-    __device__ __forceinline__ Anchor(const Grid* grids, int frame, int number) : grid(grids) {
+    __device__ __forceinline__ Anchor(const HeadGrid* grids, int frame, int number) : grid(grids) {
         while (number >= grid->first_anchor + grid->cells) ++grid;
         logits = grid->logits;
         cell = number - grid->first_anchor;

@@ -16,7 +16,7 @@ constexpr int READ_AHEAD = 5;
 using Key = unsigned long long;
 
 struct DetectArgs {
-    const Grid* grids;
+    const HeadGrid* grids;
     const int* wanted_classes;
     const FrameInfo* frames;
     Key* candidates;             // (batch, capacity)

@@ -10,14 +10,14 @@ struct Plane {
 };
 
 // The rectangle of the network's input that the frame fills.
-struct Placement {
+struct FramePlacement {
     int left, top, width, height;
     int source_width, source_height;
 };
 
 struct FrameInfo {
     Plane planes[3];
-    Placement place;
+    FramePlacement place;
     int plane_count;  // 1 for BGR, else YUV; the last plane interleaves the remaining channels
     int turns;        // quarter turns clockwise, from the planes as they are stored to `place`
     int yuv_to_bgr[12];

@@ -151,7 +151,7 @@ __device__ __forceinline__ void fill_input(const PreprocessArgs& args, Preproces
     copy_together(frame, args.frames[blockIdx.y]);
     __syncthreads();
 
-    const Placement place = frame.place;
+    const FramePlacement place = frame.place;
     const size_t area = size_t(args.width) * args.height;
     Value* const green = static_cast<Value*>(args.images) + (3 * blockIdx.y + 1) * area;
     Value* const red = args.rgb ? green - area : green + area;

@@ -20,7 +20,7 @@ struct Chunk {
     unsigned rivals[CHUNK_WORDS][CHUNK];
     int ruled_out[THREADS_PER_BOX][CHUNK];
     int kept, found;
-    Placement place;
+    FramePlacement place;
 
     __device__ __forceinline__ const float4* boxes() const {
         return reinterpret_cast<const float4*>(edges);
@@ -45,7 +45,7 @@ __device__ __forceinline__ bool clash(const DetectArgs& args, float4 a, float4 b
     return overlap - powf(apart / fmaxf(diagonal, TINY), args.nms_beta) > args.iou;
 }
 
-__device__ __forceinline__ float4 to_source(float4 box, const Placement& place) {
+__device__ __forceinline__ float4 to_source(float4 box, const FramePlacement& place) {
     const float right = place.source_width, bottom = place.source_height;
     const float gain_x = right / place.width, gain_y = bottom / place.height;
     return make_float4(fminf(fmaxf((box.x - place.left) * gain_x, 0), right),

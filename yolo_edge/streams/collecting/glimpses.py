@@ -18,7 +18,7 @@ _SAME_LIGHT = 16
 
 
 @dataclass(eq=False)
-class Look:
+class Glimpse:
     """`before` and `after` are the frames that were looked at next to it, if they are near."""
 
     result: Result
@@ -64,12 +64,12 @@ class Thumbnails:
         self._rows[self._count] = cells - cells.mean()
         self._count += 1
 
-    def has_twin_of(self, look: Look) -> bool:
+    def has_twin_of(self, glimpse: Glimpse) -> bool:
         if not self._count or not self._least_change:
             return False
-        light = look.thumbnail.mean(dtype=np.float32)
-        centred = look.thumbnail.astype(np.float32) - light
-        likeliest = min(self._last_twins.get(look.result.source, 0), self._count - 1)
+        light = glimpse.thumbnail.mean(dtype=np.float32)
+        centred = glimpse.thumbnail.astype(np.float32) - light
+        likeliest = min(self._last_twins.get(glimpse.result.source, 0), self._count - 1)
         for rows in (np.array([likeliest]), np.arange(self._count)):
             rows = rows[abs(self._lights[rows] - light) <= _SAME_LIGHT]
             # A strip of cells rules out most rows, for a sixteenth of the work.
@@ -78,6 +78,6 @@ class Thumbnails:
             rows = rows[differences.max(1) <= self._least_change]
             twins = rows[likeness.are_copies(self._rows[rows], centred, self._least_change)]
             if len(twins):
-                self._last_twins[look.result.source] = int(twins[0])
+                self._last_twins[glimpse.result.source] = int(twins[0])
                 return True
         return False
