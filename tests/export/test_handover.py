@@ -260,6 +260,19 @@ def test_an_edited_config_is_never_replaced(tmp_path):
     assert (config.read_text(), (tmp_path / "out/model.onnx").read_bytes()) == ("mine", before)
 
 
+def test_deepstreams_engine_goes_with_the_model_that_it_was_built_from(tmp_path):
+    folder = hand_over("deepstream", darknet(), [], tmp_path)
+    config = configparser.ConfigParser()
+    config.read(folder / "config_infer_primary.txt")
+    engines = folder / config["property"]["model-engine-file"], folder / "mine.engine"
+    for engine in engines:
+        engine.write_bytes(b"plan")
+    hand_over("deepstream", darknet(), [], tmp_path)
+    assert [engine.exists() for engine in engines] == [True, True]
+    hand_over("deepstream", darknet(networks.head(), licence="Another"), [], tmp_path)
+    assert [engine.exists() for engine in engines] == [False, True]
+
+
 def test_an_export_says_when_it_outdates_a_folder_that_was_handed_over(tmp_path, caplog):
     darknet().save(source := tmp_path / "m.onnx")
     export(source, for_="deepstream", output=tmp_path / "out")

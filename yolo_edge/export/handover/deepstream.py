@@ -29,7 +29,7 @@ DeepStream, so check its boxes on sample.png first.
 2. Copy its folder nvdsinfer_custom_impl_Yolo into this one.
 3. Name {_CONFIG_FILE} as the config-file of your [primary-gie].
 4. Start DeepStream in this folder. It saves its engine in the current folder, and looks for it
-   here. Delete that engine whenever {MODEL_FILE} changes.
+   here. Delete that engine whenever you copy another {MODEL_FILE} here.
 
 An INT8 model holds its own scales, so it needs no int8-calib-file. Ignore the warning about that.
 """
@@ -110,4 +110,5 @@ TARGET = OtherRuntime(
     output=_output,
     read=lambda output: output,
     finish=_finish,
+    engines="model_b*_gpu*_*.engine",
 )

@@ -72,6 +72,7 @@ def hand_over(name: str, model: OnnxModel, pictures: list[Picture], export_folde
     contents[_EXPECTED_FILE] = msgspec.json.format(msgspec.json.encode(expected))
     folder = export_folder / name
     folder.mkdir(exist_ok=True)
+    _delete_outdated_engines(target, folder, contents[MODEL_FILE])
     with ExitStack() as stack:
         for file, content in contents.items():
             stack.enter_context(replacing(folder / file)).write_bytes(content)
@@ -92,6 +93,16 @@ def warn_of_outdated(export_folder: Path, renewed: str | None) -> None:
                 "%s still holds the earlier model. To renew it: yolo-edge export %s --for %s",
                 *(export_folder / name, export_folder, name),
             )
+
+
+def _delete_outdated_engines(target: OtherRuntime, folder: Path, new_model: bytes) -> None:
+    engines = list(folder.glob(target.engines)) if target.engines else []
+    earlier = folder / MODEL_FILE
+    if not engines or (earlier.is_file() and read_bytes(earlier, MAX_WEIGHT_BYTES) == new_model):
+        return
+    for engine in engines:
+        engine.unlink()
+        log.info("Deleted %s, since %s would go on running the old model.", engine, target.title)
 
 
 def _licence(model: OnnxModel) -> str:

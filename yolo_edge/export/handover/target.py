@@ -22,6 +22,7 @@ class OtherRuntime:
     `input` gives what it makes of a frame for a model. `output` joins boxes and scores in the form
     that it reads, and `read` takes one frame's output apart again into rows of x1, y1, x2, y2,
     score and class. `finish` makes any last changes to the graph, and gives the other files.
+    `engines` matches the files that it builds from the graph, and would reuse for another graph.
     """
 
     title: str
@@ -32,6 +33,7 @@ class OtherRuntime:
     output: Callable[[Boxes, Tensor], Tensor]
     read: Callable[[Floats], Floats]
     finish: Callable[[onnx.ModelProto, OnnxModel], dict[str, str]]
+    engines: str | None = None
 
     def graph_for(self, model: OnnxModel) -> onnx.ModelProto:
         """The model between this runtime's input and its output. What is added is all float32."""
