@@ -121,6 +121,27 @@ def test_a_date_or_a_number_at_a_names_start_is_not_taken_for_a_hash(tmp_path, n
     assert stems(load_dataset(tmp_path), "val") in days
 
 
+def test_cameras_whose_number_ends_the_name_are_clips_of_their_own(tmp_path):
+    for camera in range(2):
+        add_clip(tmp_path, f"{{:03}}_cam{camera}", camera, range(0, 60, 3))
+    dataset = load_dataset(tmp_path)
+    for split, numbers in (("train", range(0, 42, 3)), ("val", range(48, 60, 3))):
+        assert stems(dataset, split) == [f"{n:03}_cam{c}" for n in numbers for c in range(2)]
+
+
+def test_the_frames_that_roboflow_took_from_a_video_are_a_clip_however_it_augmented_them(tmp_path):
+    for number in range(20):
+        for turn in (1, -1):
+            digits = md5(f"{number} {turn}".encode()).hexdigest()
+            add(tmp_path, f"door_mp4-{number}_jpg.rf.{digits}", frame(0, 3 * number)[::turn])
+    dataset = load_dataset(tmp_path)
+    train, val = (
+        {int(stem[9:].partition("_")[0]) for stem in stems(dataset, name)}
+        for name in ("train", "val")
+    )
+    assert (train, val) == (set(range(14)), set(range(16, 20)))
+
+
 def test_a_scene_in_which_nothing_moves_is_still_split(tmp_path):
     for number in range(20):
         add(tmp_path, f"{number:02}", scene(0))

@@ -4,6 +4,7 @@ Images are compared as small grey thumbnails, each with a fixed number of others
 in step with their number.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -32,6 +33,7 @@ _SAME_SCENE = 0.8
 # typically as alike as footage, it has to be lower still to be a cut.
 _FOOTAGE, _CUT = 0.6, 0.35
 _STEPS_AROUND = 4
+_FEWEST_TO_PART = 10
 # Recompressed copies share a 16-bit hash over half the time, so one of 12 hashes finds them.
 _HASHES, _HASH_BITS = 12, 16
 
@@ -41,8 +43,6 @@ class Likeness:
 
     def __init__(self, images: Sequence[Path]) -> None:
         self.images = images
-        self.origins = [Origin.of(image) for image in images]
-        self.in_time = sorted(range(len(images)), key=lambda at: (self.origins[at], images[at]))
         self._thumbnails = _thumbnails(images)
         self._telling = np.zeros(len(images), bool)
         self._hashes = np.zeros((len(images), _HASHES))
@@ -50,6 +50,9 @@ class Likeness:
             centred = self._centred(part)
             self._telling[part] = centred.std(1) >= LEAST_CONTRAST
             self._hashes[part] = _hashed(centred)
+        self.origins = [Origin.of(image) for image in images]
+        self._part_cameras()
+        self.in_time = sorted(range(len(images)), key=lambda at: (self.origins[at], images[at]))
 
     def augmented_copies(self) -> Iterator[tuple[int, int]]:
         """Pairs that join all the files which Roboflow made from one image."""
@@ -67,10 +70,11 @@ class Likeness:
                 pairs.append((first, second))
         if not pairs:
             return
-        alike = np.concatenate([self._correlation(*part.T) for part in _parts(np.array(pairs))])
+        alike = self._correlations(pairs)
         around = sliding_window_view(np.pad(alike, _STEPS_AROUND, "reflect"), 2 * _STEPS_AROUND + 1)
         is_footage = np.median(around, 1) >= _FOOTAGE
-        yield from compress(pairs, alike >= np.where(is_footage, _CUT, _SAME_SCENE))
+        is_named_so = np.array([self.origins[first].is_from_video for first, _ in pairs])
+        yield from compress(pairs, is_named_so | (alike >= np.where(is_footage, _CUT, _SAME_SCENE)))
 
     def near_duplicates(self) -> Iterator[tuple[int, int]]:
         """Pairs that join the images which differ only in size, brightness or compression."""
@@ -93,6 +97,28 @@ class Likeness:
                 for part in _parts(pairs):
                     found.update(part[self._are_copies(*part.T)].tolist())
         return found
+
+    def _part_cameras(self) -> None:
+        """Parts a series whose images are footage only when sorted by their last number first."""
+        by_series = defaultdict(list)
+        for at, origin in enumerate(self.origins):
+            if len(origin.numbers) > 1:
+                by_series[origin.series].append(at)
+        for own in by_series.values():
+            if len(own) < _FEWEST_TO_PART:
+                continue
+            parted = {at: self.origins[at].by_last_number() for at in own}
+            as_named = self._typical_step(sorted(own, key=self.origins.__getitem__))
+            by_camera = self._typical_step(sorted(own, key=parted.__getitem__))
+            if as_named < _FOOTAGE and by_camera >= _SAME_SCENE:
+                for at in own:
+                    self.origins[at] = parted[at]
+
+    def _typical_step(self, order: list[int]) -> float:
+        return float(np.median(self._correlations(list(pairwise(order)))))
+
+    def _correlations(self, pairs: list[tuple[int, int]]) -> Floats:
+        return np.concatenate([self._correlation(*part.T) for part in _parts(np.array(pairs))])
 
     def _centred(self, indices: Indices) -> Floats:
         thumbnails = self._thumbnails[indices].astype(np.float32)

@@ -11,6 +11,8 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _DATE_OR_NUMBER = re.compile(r"(00|19|20)\d{6}|\d{4}(19|20)\d\d")
 # Roboflow names each augmented copy of a.jpg like a_jpg.rf.<32 hexadecimal digits>.
 _ROBOFLOW_ENDING = re.compile(r"(_[A-Za-z]{3,4})?\.rf\.[0-9a-f]{32}")
+# It names the frames that it takes from a.mp4 like a_mp4-12.
+_VIDEO_SERIES = re.compile(r"_(mp#|mov|avi|mkv|webm)-#$", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+")
 
 
@@ -30,6 +32,15 @@ class Origin(NamedTuple):
             name = name_before_upload(name)
         folders = (part for part in image.parts[:-1] if part.lower() not in SPLIT_WORDS)
         return cls((*folders, _NUMBER.sub("#", name)), tuple(map(int, _NUMBER.findall(name))))
+
+    @property
+    def is_from_video(self) -> bool:
+        """Whether the name itself says so."""
+        return bool(_VIDEO_SERIES.search(self.series[-1]))
+
+    def by_last_number(self) -> "Origin":
+        """With its last number taken for a camera's, as in 0012_cam3."""
+        return Origin((*self.series, str(self.numbers[-1])), self.numbers[:-1])
 
 
 def name_before_upload(name: str) -> str:
