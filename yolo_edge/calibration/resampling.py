@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from yolo_edge.datasets import Sample
 from yolo_edge.detections import Detections
-from yolo_edge.detections.boxes import area, iou
+from yolo_edge.detections.boxes import area, iou, shared_area
 from yolo_edge.evaluation.grouping import rows_by_class
 from yolo_edge.evaluation.scores import Comparison
 from yolo_edge.support.arrays import Doubles, Floats, Indices
@@ -80,10 +80,9 @@ def _draws(images: int) -> Floats:
 def _match(found: Detections, sample: Sample) -> _Outcomes:
     """COCO's rule: best score first, a detection takes the free object that it overlaps most."""
     same_class = found.class_id[:, None] == sample.class_ids
-    overlap = iou(found.xyxy[:, None], sample.boxes) * same_class
-    own_area = area(found.xyxy)[:, None]
-    shared = overlap * (own_area + area(sample.boxes)) / (1 + overlap)
-    overlap = np.where(sample.crowd, shared / np.maximum(own_area, 1e-12), overlap)
+    boxes = found.xyxy[:, None]
+    share_inside = shared_area(boxes, sample.boxes) / np.maximum(area(boxes), 1e-12)
+    overlap = np.where(sample.crowd, share_inside, iou(boxes, sample.boxes)) * same_class
     ignored = sample.ignored
     hit, excused = np.zeros((2, len(found), len(_OVERLAPS)), bool)
     free = np.ones((len(_OVERLAPS), len(sample.boxes)), bool)
