@@ -116,10 +116,6 @@ def size_option(command: Command) -> Command:
     return options_of(ModelOptions, "size")(command)
 
 
-def classes_option(command: Command) -> Command:
-    return options_of(DetectorOptions, "classes")(command)
-
-
 def parse_size(
     _: click.Context, parameter: click.Parameter, text: str | None
 ) -> values.Size | None:
