@@ -15,7 +15,7 @@ from tests.rigs.browser import browser  # noqa: F401
 from tests.rigs.looks import as_footage, street
 from tests.rigs.networks import cfg, conv, head, random_model
 from yolo_edge import Detector, YoloEdgeError
-from yolo_edge.calibration.quantise import DEFAULT_MAX_DROP
+from yolo_edge.calibration.guard import DEFAULT_MAX_DROP
 from yolo_edge.detections import Detections
 from yolo_edge.export import export
 from yolo_edge.export.cpu_check import CpuReport

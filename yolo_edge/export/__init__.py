@@ -13,7 +13,7 @@ def export(model: str | os.PathLike[str] | None = None, **options: Any) -> Expor
 
     `model` is a training or export folder, a model's file or a published model's name. Left out,
     it is the newest checkpoint under ./runs. The options are those of `yolo-edge export`, such as
-    `int8=True, calib="frames", max_drop=1, output="gate"`. A mistake raises `YoloEdgeError`.
+    `int8=True, calib="frames", max_drop=2, output="gate"`. A mistake raises `YoloEdgeError`.
     """
     # Late imports keep numpy and ONNX out of `yolo-edge --help`.
     from yolo_edge.export.options import ExportOptions

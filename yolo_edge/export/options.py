@@ -32,7 +32,7 @@ class ExportOptions(ModelOptions):
     max_drop: float | None = option(
         kinds.number("PERCENT", 0, 100),
         "The most of the AP that INT8 may lose: the upper end of its loss range.",
-        otherwise="2",
+        otherwise="2.5",
     )
     ranges: str | None = option(
         kinds.choice(RANGE_METHODS),

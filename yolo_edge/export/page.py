@@ -4,7 +4,7 @@ import html
 import re
 
 from yolo_edge.calibration.agreement import CLEAR_SCORE
-from yolo_edge.calibration.quantise import DEFAULT_MAX_DROP
+from yolo_edge.calibration.guard import DEFAULT_MAX_DROP
 from yolo_edge.export.pairs import ImagePair
 from yolo_edge.export.report import ExportReport
 from yolo_edge.model.calibrated_looks import CalibratedLooks

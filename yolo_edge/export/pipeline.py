@@ -4,6 +4,7 @@ import logging
 import os
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -264,7 +265,16 @@ def _int8_options(options: ExportOptions, dataset: Dataset | None) -> Int8Option
         # Without --calib the train split is calibrated on, so it must not be scored.
         split = dataset.scoring_split() if options.calib else "val"
         labels = Labels(usable_samples(dataset, split), dataset.names)
-    return Int8Options(options.max_drop, labels, Methods(options.ranges or Methods.ranges))
+    methods = Methods(options.ranges or Methods.ranges)
+    tuner = _fine_tuned if find_spec("torch") else None
+    return Int8Options(options.max_drop, labels, methods, tuner)
+
+
+def _fine_tuned(*arguments: Any) -> OnnxModel:
+    """Imports PyTorch only for the few exports that need it."""
+    from yolo_edge.train.qdq_tuning import fine_tuned
+
+    return fine_tuned(*arguments)
 
 
 def _checked_engine(model: OnnxModel, folder: Path, pictures: list[Picture]) -> EngineReport | None:

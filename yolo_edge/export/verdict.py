@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from yolo_edge.calibration.quantise import DEFAULT_MAX_DROP
+from yolo_edge.calibration.guard import DEFAULT_MAX_DROP
 from yolo_edge.export.cpu_check import CpuReport
 from yolo_edge.export.int8_report import Int8Report
 from yolo_edge.model.description import InputSpec
