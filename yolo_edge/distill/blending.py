@@ -21,7 +21,8 @@ from yolo_edge.train.graph_start import plain_convolutions, set_weights, weights
 
 # The shares of the way that are tried, the shortest first.
 SHARES = (0.6, 0.8)
-_MOST_AP_LOST = 0.01
+# The held-out frames follow straight on the learnt ones, so they flatter the whole way.
+_MOST_AP_LOST = 0.02
 
 
 def most_cautious(

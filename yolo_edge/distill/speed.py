@@ -4,6 +4,7 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from itertools import cycle, islice
 from statistics import median
 
 from yolo_edge.detector import Detector
@@ -78,9 +79,13 @@ def student_size(
 
 def _round(detector: Detector, frames: Sequence[Frame]) -> float:
     detector(frames[-1])  # It wakes the detector's threads, and fills the caches with its weights.
-    times = []
-    for number in range(_CALLS):
-        start = time.perf_counter()
-        detector(frames[number % len(frames)])
-        times.append(time.perf_counter() - start)
-    return median(times)
+    return median(_seconds(detector, frame) for frame in islice(cycle(frames), _CALLS))
+
+
+def _seconds(detector: Detector, frame: Frame) -> float:
+    start, used_before = time.perf_counter(), time.process_time()
+    detector(frame)
+    elapsed, used = time.perf_counter() - start, time.process_time() - used_before
+    # On a CPU, whatever passes beyond the time that the cores worked was another program's turn.
+    # Windows counts that work in ticks, so a short call may seem to have used none.
+    return min(elapsed, used) if used and detector.backend == "cpu" else elapsed

@@ -25,12 +25,13 @@ from yolo_edge.train.cache import ShrunkImages
 from yolo_edge.train.detection import DetectionTask
 from yolo_edge.train.hardware import Hardware
 from yolo_edge.train.optimisers import muon_and_adamw
+from yolo_edge.train.recipes import Modern
 from yolo_edge.train.settings import Settings
 from yolo_edge.train.trainable import Trainable
 
 RATE, ADAM_RATE = 0.001, 0.0005
 # At the full rate, each step takes the weights this share of the way back to where they started.
-PULL = 0.005
+PULL = 0.01
 MOSAIC_SHARE, UNCHANGED_SHARE = 0.5, 0.25
 PASTED = 3
 HUE_TURNS = 0.1
@@ -65,6 +66,9 @@ class StudentTask(DetectionTask):
     ) -> None:
         super().__init__(settings, lessons.dataset, start.description, images, hardware)
         self._start, self._experienced = start, experienced
+        if experienced:
+            # Rare classes are not weighted up, since here they are mostly the teacher's mistakes.
+            self._recipe = Modern(balance_power=0)
         cameras, class_ids, scores = _with_numbered_boxes(lessons)
         self._class_ids, self._scores = map(hardware.upload, (class_ids, scores))
         self._augmenter = replace(self._augmenter, samples=list(chain(*cameras)))

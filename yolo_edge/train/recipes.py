@@ -87,12 +87,14 @@ class MultiAnchor(Recipe):
         return {name: term.sum() / len(logits) for name, term in terms.items()}
 
 
+@dataclass(frozen=True)
 class Modern(Recipe):
     """Scores learn how good the anchor's box is, so they rank boxes by their IoU.
 
     The objectness learns that where a head has one, and else the score of the box's class.
     """
 
+    balance_power: float = BALANCE_POWER
     # Wide enough for the eight cells round a centre to reach it with unsaturated logits.
     centre_gain = 4.0
     published = False
@@ -104,7 +106,7 @@ class Modern(Recipe):
         own, targets = chosen.gather(logits), chosen.targets
         labels = one_hot(targets.class_ids, logits.shape[2] - grid.first_class)
         # AP is a mean over classes, so a rare class's boxes count for more.
-        rarity = (labels * labels.sum(0)).sum(1, keepdim=True) ** -BALANCE_POWER
+        rarity = (labels * labels.sum(0)).sum(1, keepdim=True) ** -self.balance_power
         weight = chosen.weight * rarity / rarity.mean()
         quality = chosen.spread(chosen.weight)
         overlap = distance_iou(grid.decode(own, chosen.anchor), targets.boxes[:, None])
