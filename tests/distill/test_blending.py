@@ -29,9 +29,10 @@ def test_a_student_goes_back_only_as_far_as_costs_little(gain, share):
         return (own - first) / (last - first)
 
     def scores_of(model):
-        common = SimpleNamespace(ap=0.5 + gain * share_of(model), objects=999)
-        rare = SimpleNamespace(ap=share_of(model), objects=1)
-        return SimpleNamespace(per_class={"person": common, "kite": rare})
+        common = SimpleNamespace(ap=0.5 + gain * share_of(model), ap50=1, objects=999)
+        rare = SimpleNamespace(ap=share_of(model), ap50=1, objects=1)
+        others = dict.fromkeys(("best_f1", "precision", "recall", "best_conf"), 0.5)
+        return SimpleNamespace(per_class={"person": common, "kite": rare}, **others)
 
     model, scores = most_cautious(START, TRAINED, scores_of)
     assert share_of(model) == pytest.approx(share, abs=1e-4)

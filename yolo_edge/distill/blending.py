@@ -12,6 +12,7 @@ import numpy as np
 
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.darknet.weights import Weights
+from yolo_edge.distill.agreement import agreement_in
 from yolo_edge.evaluation import Scores
 from yolo_edge.loading.checkpoint import Model
 from yolo_edge.model import graph
@@ -33,7 +34,7 @@ def most_cautious(
     for share in SHARES:
         model = blended(start, trained, share)
         scores = scores_of(model)
-        if _ap_by_objects(scores) >= _ap_by_objects(whole_way) - _MOST_AP_LOST:
+        if agreement_in(scores).ap >= agreement_in(whole_way).ap - _MOST_AP_LOST:
             return model, scores
     return trained, whole_way
 
@@ -58,9 +59,3 @@ def blended(start: Model, trained: Model, share: float) -> Model:
 def _convolutions(model: OnnxModel) -> dict[str, tuple[Floats, Floats]]:
     stored, convs = graph.constants(model.proto.graph), plain_convolutions(model.proto.graph)
     return {name: weights_of(conv, stored) for name, conv in convs.items()}
-
-
-def _ap_by_objects(scores: Scores) -> float:
-    """Each class weighs as much as it has objects, since a rare one's AP is mostly noise."""
-    classes = scores.per_class.values()
-    return float(np.average([own.ap for own in classes], weights=[own.objects for own in classes]))

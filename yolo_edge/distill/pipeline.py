@@ -16,6 +16,7 @@ from yolo_edge.datasets.dataset import spread
 from yolo_edge.detections import SCORING_CONF
 from yolo_edge.detector import Detector
 from yolo_edge.distill import folder as folders
+from yolo_edge.distill.agreement import agreement_in
 from yolo_edge.distill.blending import most_cautious
 from yolo_edge.distill.folder import Folder, Request
 from yolo_edge.distill.footage import gather, read_shots, require_pictures
@@ -29,7 +30,6 @@ from yolo_edge.distill.options import (
 )
 from yolo_edge.distill.report import (
     REPORT_FILE,
-    Agreement,
     ClassReport,
     DistillReport,
     DistillResult,
@@ -57,7 +57,7 @@ _TIMED_FRAMES = 5
 _CALIBRATION_FRAMES = 200
 # What follows training takes about this many times as long as scoring the starting weights.
 _CLOSING_FACTOR = 4
-_CLOSING_SECONDS = 8.0
+_CLOSING_SECONDS = 10.0
 
 
 def distill_model(
@@ -133,8 +133,8 @@ class _Job:
             held_out_frames=len(held_out),
             object_side=float(np.median(sides)),
             steps=steps,
-            before=_agreement(before),
-            after=_agreement(after),
+            before=agreement_in(before),
+            after=agreement_in(after),
             classes=classes,
             unseen=[name for name in lessons.dataset.names if name not in classes],
             speed=self._speed(model, frames),
@@ -197,16 +197,11 @@ def _scores(dataset: Dataset, model: Model) -> Scores:
 
 def _save(model: Model, scores: Scores, samples: Sequence[Sample], folder: Folder) -> Path:
     """The checkpoint, with the threshold that suits it and the frames to calibrate it on."""
-    conf = scores.best_conf if scores.ap50 >= USEFUL_AP50 else None
+    conf = scores.best_conf if agreement_in(scores).ap50 >= USEFUL_AP50 else None
     model = replace(model, description=structs.replace(model.description, conf=conf))
     images = tuple(sample.image for sample in spread(samples, _CALIBRATION_FRAMES))
     Checkpoint(model, images).save(path := folder.path / BEST_FILE)
     return path
-
-
-def _agreement(scores: Scores) -> Agreement:
-    at_best = scores.best_f1, scores.precision, scores.recall, scores.best_conf
-    return Agreement(scores.ap, scores.ap50, *at_best)
 
 
 def _class_reports(lessons: Lessons, before: Scores, after: Scores) -> dict[str, ClassReport]:

@@ -19,7 +19,7 @@ _LEAST_SIDE = 12  # pixels of the input
 class Agreement(msgspec.Struct, frozen=True):
     """A model's scores on the held-out frames, from 0 to 1, with the teacher's boxes as the truth.
 
-    The APs are means over the classes. The rest count all boxes, at the threshold `conf`.
+    The APs weigh each class by its boxes. The rest count all boxes, at the threshold `conf`.
     """
 
     ap: float
