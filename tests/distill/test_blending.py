@@ -22,7 +22,7 @@ def test_a_graph_is_blended_convolution_by_convolution():
     np.testing.assert_allclose(weights(blended(start, trained, 0.6)), wanted, atol=1e-6)
 
 
-@pytest.mark.parametrize(("gain", "share"), [(0.04, 0.6), (0.08, 0.8), (0.2, 1)])
+@pytest.mark.parametrize(("gain", "share"), [(0.08, 0.6), (0.12, 0.8)])
 def test_a_student_goes_back_only_as_far_as_costs_little(gain, share):
     def share_of(model):
         first, own, last = (m.weights.tensors["0.kernel"].flat[0] for m in (START, model, TRAINED))

@@ -20,23 +20,20 @@ from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.support.arrays import Floats
 from yolo_edge.train.graph_start import plain_convolutions, set_weights, weights_of
 
-# The shares of the way that are tried, the shortest first.
-SHARES = (0.6, 0.8)
-# The held-out frames follow straight on the learnt ones, so they flatter the whole way.
+# Shares of the way from the starting weights to the trained ones.
+_NEAR, _FAR = 0.6, 0.8
+# The held-out frames follow straight on the learnt ones, so they flatter the longer way.
 _MOST_AP_LOST = 0.02
 
 
 def most_cautious(
     start: Model, trained: Model, scores_of: Callable[[Model], Scores]
 ) -> tuple[Model, Scores]:
-    """The blend nearest to `start` that follows the teacher almost as well as `trained` does."""
-    whole_way = scores_of(trained)
-    for share in SHARES:
-        model = blended(start, trained, share)
-        scores = scores_of(model)
-        if agreement_in(scores).ap >= agreement_in(whole_way).ap - _MOST_AP_LOST:
-            return model, scores
-    return trained, whole_way
+    """The nearer of two blends to `start`, unless it follows the teacher clearly less well."""
+    near, far = (blended(start, trained, share) for share in (_NEAR, _FAR))
+    near_scores, far_scores = scores_of(near), scores_of(far)
+    lost = agreement_in(far_scores).ap - agreement_in(near_scores).ap
+    return (near, near_scores) if lost <= _MOST_AP_LOST else (far, far_scores)
 
 
 def blended(start: Model, trained: Model, share: float) -> Model:

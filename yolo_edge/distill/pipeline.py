@@ -56,7 +56,7 @@ log = logging.getLogger(__name__)
 _TIMED_FRAMES = 5
 _CALIBRATION_FRAMES = 200
 # What follows training takes about this many times as long as scoring the starting weights.
-_CLOSING_FACTOR = 4
+_CLOSING_FACTOR = 3
 _CLOSING_SECONDS = 10.0
 
 
