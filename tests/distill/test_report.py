@@ -1,17 +1,17 @@
 from msgspec import structs
 
 from yolo_edge.distill.report import (
-    Agreement,
     ClassReport,
     DistillReport,
     Speed,
+    TeacherAgreement,
     judged,
     remedies,
 )
 
 
 def agreement(f1):
-    return Agreement(ap=0.6, ap50=0.9, f1=f1, precision=f1, recall=f1, conf=0.3)
+    return TeacherAgreement(ap=0.6, ap50=0.9, f1=f1, precision=f1, recall=f1, conf=0.3)
 
 
 GOOD = DistillReport(

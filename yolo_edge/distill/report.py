@@ -16,7 +16,7 @@ _ENOUGH_BOXES, _ENOUGH_HELD_OUT_BOXES, _ENOUGH_STEPS = 50, 30, 500
 _LEAST_SIDE = 12  # pixels of the input
 
 
-class Agreement(msgspec.Struct, frozen=True):
+class TeacherAgreement(msgspec.Struct, frozen=True):
     """A model's scores on the held-out frames, from 0 to 1, with the teacher's boxes as the truth.
 
     The APs weigh each class by its boxes. The rest count all boxes, at the threshold `conf`.
@@ -67,8 +67,8 @@ class DistillReport(msgspec.Struct, kw_only=True):
     object_side: float
     steps: int
     seconds: float
-    before: Agreement
-    after: Agreement
+    before: TeacherAgreement
+    after: TeacherAgreement
     classes: dict[str, ClassReport]
     unseen: list[str]
     speed: Speed
