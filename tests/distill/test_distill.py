@@ -108,7 +108,9 @@ def test_after_ctrl_c_the_same_command_goes_on(scene, tmp_path, caplog):
         return last.exists() and decode(Checkpoint.load(last).state_text, RunState, last).step
 
     words = command(scene, tmp_path, "--minutes", 60)
-    with Process(sys.executable, "-m", "yolo_edge", *words) as first:
+    # A shell's background job inherits an ignored SIGINT.
+    interruptible = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with Process(sys.executable, "-m", "yolo_edge", *words, **interruptible) as first:
         wait_until(lambda: step() or first.child.poll() is not None, "an epoch", 300)
         with pytest.raises(YoloEdgeError, match="Another run is using"):
             run(scene, tmp_path)

@@ -4,7 +4,7 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from itertools import cycle, islice
+from itertools import cycle
 from statistics import median
 
 from yolo_edge.detector import Detector
@@ -13,7 +13,10 @@ from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.model.resizing import FixedSizeError, resized
 from yolo_edge.support.values import Size
 
-_ROUNDS, _CALLS = 4, 5
+_ROUNDS, _LEAST_CALLS = 3, 3
+# After the other detector's turn, a small network takes twice its usual time for some dozens of
+# milliseconds. So a turn is twice this long, and only its second half counts.
+_HALF_TURN_SECONDS = 0.06
 # Room for the noise of timing, and for a trained student's finding more boxes.
 _MARGIN = 1.05
 # Below this many pixels a detector finds little, however fast it is.
@@ -78,8 +81,17 @@ def student_size(
 
 
 def _round(detector: Detector, frames: Sequence[Frame]) -> float:
-    detector(frames[-1])  # It wakes the detector's threads, and fills the caches with its weights.
-    return median(_seconds(detector, frame) for frame in islice(cycle(frames), _CALLS))
+    _times(detector, frames)
+    return median(_times(detector, frames))
+
+
+def _times(detector: Detector, frames: Sequence[Frame]) -> list[float]:
+    times: list[float] = []
+    unused = cycle(frames)
+    end = time.perf_counter() + _HALF_TURN_SECONDS
+    while len(times) < _LEAST_CALLS or time.perf_counter() < end:
+        times.append(_seconds(detector, next(unused)))
+    return times
 
 
 def _seconds(detector: Detector, frame: Frame) -> float:
