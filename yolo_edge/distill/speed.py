@@ -50,9 +50,17 @@ def sizes_for(frame: Size, stride: int, longest: int) -> list[Size]:
 
 
 def largest_that(is_fast_enough: Callable[[Size], bool], sizes: Sequence[Size]) -> Size:
-    """Of `sizes`, which are in rising order. Where none is fast enough, it is the smallest."""
-    too_slow = bisect_left(sizes, True, lo=1, key=lambda size: not is_fast_enough(size))
-    return sizes[too_slow - 1]
+    """Of `sizes`, which are in rising order. Where none is fast enough, it is the smallest.
+
+    Another program's burst of work can make a size seem too slow, and would mislead the whole
+    search. So the size that ends it is timed once more.
+    """
+    fast = 0
+    while True:
+        too_slow = bisect_left(sizes, True, lo=fast + 1, key=lambda size: not is_fast_enough(size))
+        if too_slow == len(sizes) or not is_fast_enough(sizes[too_slow]):
+            return sizes[too_slow - 1]
+        fast = too_slow
 
 
 def student_size(
