@@ -1,4 +1,5 @@
 import math
+from itertools import count
 
 import pytest
 
@@ -27,3 +28,12 @@ def test_a_small_frame_is_not_enlarged():
 def test_the_largest_size_that_is_fast_enough_wins(most_pixels, size):
     sizes = sizes_for((1920, 1080), 32, 640)
     assert largest_that(lambda size: math.prod(size) <= most_pixels, sizes) == size
+
+
+def test_a_burst_of_other_work_does_not_shrink_the_student():
+    calls = count()
+
+    def is_fast_enough(size):
+        return next(calls) >= 3 and math.prod(size) <= 320 * 192
+
+    assert largest_that(is_fast_enough, sizes_for((1920, 1080), 32, 640)) == (320, 192)

@@ -24,7 +24,7 @@ LEAST_INT8_SHARE = 0.5
 # The guard goes under this share only if the limit leaves it no choice.
 _WANTED_INT8_SHARE = 0.9
 # Per cent of the AP. A cautious guard is content with this likeliest loss.
-_AIM = 0.7
+_AIM = 1.0
 # Fine-tuning takes a minute or so, and is not tried for a range that ends further over the limit.
 _WITHIN_REACH_OF_TUNING = 1.6
 # A trial costs a pass over the images, so the next waits until the sum of the INT8 layers'
