@@ -59,6 +59,8 @@ main_job() {
     yolo-edge run --source "$data/video/people.mp4" --frames "$2" --line door:0.5,1,0.5,0 \
         --counts counts.csv --save counted.mp4 2>&1 | tee counted.log
     grep -q 'cpu.* INT8' counted.log
+    yolo-edge export runs/export --for ultralytics
+    grep -q '"person"' runs/export/ultralytics/expected.json
     python - "$2" <<'PYTHON'
 import sys
 from importlib.util import find_spec
