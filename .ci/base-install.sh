@@ -42,6 +42,7 @@ diff --recursive --exclude __pycache__ source/yolo_edge unpacked/yolo_edge
 rm -rf source
 (cd unpacked && YOLO_EDGE_CACHE=$work/cache "$root/.venv/bin/python" -c '
 from yolo_edge.runtime.gpu import compiler
+compiler.cuda_version = lambda: (13, 0)  # There is no driver to ask.
 assert "/unpacked/" in compiler.__file__ and compiler.cubin_for("sm_87").startswith(b"\x7fELF")')
 
 # Usage: main_job ENVIRONMENT FRAMES EXPORT_OPTIONS...

@@ -11,7 +11,7 @@ from yolo_edge.distill.report import (
 
 
 def agreement(f1):
-    return TeacherAgreement(ap=0.6, ap50=0.9, f1=f1, precision=f1, recall=f1, conf=0.3)
+    return TeacherAgreement(ap=f1 - 0.3, ap50=0.9, f1=f1, precision=f1, recall=f1, conf=0.3)
 
 
 GOOD = DistillReport(
@@ -43,6 +43,10 @@ def test_a_good_student_gets_no_remark():
 def test_a_student_that_got_worse_is_no_good():
     (fault,) = judge(before=agreement(0.99)).faults
     assert "F1 fell from 99 to 90" in fault
+
+
+def test_a_student_that_gained_nothing_is_not_praised():
+    assert "gained next to nothing" in judge(before=agreement(0.89)).summary()
 
 
 def test_a_missed_speed_up_is_stated():

@@ -11,6 +11,7 @@ REPORT_FILE = "distill.json"
 _LEAST_F1 = 0.7
 # A smaller fall is within the noise of a few dozen frames.
 _MOST_F1_LOST = 0.03
+_LEAST_AP_GAINED = 0.02
 _LEAST_CLASS_AP50 = 0.5
 _ENOUGH_BOXES, _ENOUGH_HELD_OUT_BOXES, _ENOUGH_STEPS = 50, 30, 500
 _LEAST_SIDE = 12  # pixels of the input
@@ -150,6 +151,8 @@ def _caveats(report: DistillReport, classes_were_named: bool) -> list[str]:
             f"That is short of {speed.wanted:g} times. A smaller --size or smaller --weights "
             "would be faster."
         )
+    if report.after.ap < report.before.ap + _LEAST_AP_GAINED:
+        caveats.append("Training gained next to nothing: the starting weights do as well here.")
     scored = {name: row.ap50_after for name, row in classes.items() if row.ap50_after is not None}
     if poor := [name for name, ap50 in scored.items() if ap50 < _LEAST_CLASS_AP50]:
         caveats.append(f"It follows the teacher poorly on {some(poor)}.")
