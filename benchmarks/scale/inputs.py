@@ -93,6 +93,8 @@ KINDS = {
     "yolov5n": lambda _: MODELS / "yolov5n.onnx",
     "yolo11n": lambda _: MODELS / "yolo11n.onnx",
     "yolov3": lambda _: random_weights("yolov3"),
+    "detr": lambda _: MODELS.with_name("detr") / "deimv2_atto.onnx",
+    "crowd": lambda _: min(MODELS.with_name("tracking").glob("MOT17-*.jsonl")),
     "classes1000": lambda _: many_classes(1000),
     "coco": coco_set,
     "images": lambda count: coco_set(count).with_name("images"),
