@@ -48,6 +48,12 @@ def test_one_video_gives_up_its_last_stretch_and_a_gap(tmp_path):
     assert (train, val) == (set(range(47)), set(range(52, 65)))
 
 
+def test_a_hash_after_each_frames_number_does_not_hide_the_clip(tmp_path):
+    for number in range(65):
+        add(tmp_path, f"{number:04}_{md5(bytes([number])).hexdigest()}", frame(0, number))
+    assert [int(stem[:4]) for stem in stems(load_dataset(tmp_path), "val")] == [*range(52, 65)]
+
+
 def test_someone_who_fills_the_picture_does_not_end_a_clip(tmp_path):
     for number in range(40):
         pixels = frame(0, number)

@@ -11,7 +11,9 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _DATE_OR_NUMBER = re.compile(r"(00|19|20)\d{6}|\d{4}(19|20)\d\d")
 # Roboflow names each augmented copy of a.jpg like a_jpg.rf.<32 hexadecimal digits>.
 _ROBOFLOW_ENDING = re.compile(r"(_[A-Za-z]{3,4})?\.rf\.[0-9a-f]{32}")
-# It names the frames that it takes from a.mp4 like a_mp4-12.
+# A hash after a counter, as in 0012_<32 hexadecimal digits>, only keeps names apart.
+_HASH_AFTER_COUNTER = re.compile(r"(?<=\d)[-_](?=\d*[a-f])[0-9a-f]{16,}$")
+# Roboflow names the frames that it takes from a.mp4 like a_mp4-12.
 _VIDEO_SERIES = re.compile(r"_(mp#|mov|avi|mkv|webm)-#$", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+")
 
@@ -27,7 +29,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, image: Path) -> "Origin":
-        name = _ROBOFLOW_ENDING.sub("", image.stem)
+        name = _HASH_AFTER_COUNTER.sub("", _ROBOFLOW_ENDING.sub("", image.stem))
         if not _DATE_OR_NUMBER.match(name):
             name = name_before_upload(name)
         folders = (part for part in image.parts[:-1] if part.lower() not in SPLIT_WORDS)
