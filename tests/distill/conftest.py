@@ -1,14 +1,7 @@
 import pytest
-import torch
 
 from tests.distill import squares
-
-
-@pytest.fixture(autouse=True)
-def _one_thread(monkeypatch):
-    """PyTorch's threads spin for each other, which is very slow on a loaded machine."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    torch.set_num_threads(1)
+from tests.train.conftest import _one_thread  # noqa: F401
 
 
 @pytest.fixture(scope="session")

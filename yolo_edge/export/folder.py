@@ -1,6 +1,5 @@
 """An export's folder: writing it, and reading what an earlier export left there."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -11,7 +10,7 @@ from yolo_edge.export.pairs import ImagePair
 from yolo_edge.export.report import ExportReport
 from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel
 from yolo_edge.support.errors import YoloEdgeError
-from yolo_edge.support.files import read_text, replacing, require_local
+from yolo_edge.support.files import read_text, require_local, write_together
 from yolo_edge.support.stored import decode
 
 JSON_FILE = "report.json"
@@ -61,10 +60,7 @@ def save(folder: Path, model: OnnxModel, report: ExportReport, pairs: list[Image
         JSON_FILE: msgspec.json.format(msgspec.json.encode(report)),
         PAGE_FILE: render_page(report, pairs, model.calibrated_on).encode(),
     }
-    # All are written before any takes its place.
-    with ExitStack() as stack:
-        for name, content in contents.items():
-            stack.enter_context(replacing(folder / name)).write_bytes(content)
+    write_together(folder, contents)
 
 
 def _read_report(path: Path) -> ExportReport:

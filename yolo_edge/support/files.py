@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import BytesIO, TextIOWrapper
 from itertools import chain, count, filterfalse
 from pathlib import Path
@@ -127,6 +127,13 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_together(folder: Path, contents: dict[str, bytes]) -> None:
+    """Writes all the files, by their names, before any of them takes its place."""
+    with ExitStack() as stack:
+        for name, content in contents.items():
+            stack.enter_context(replacing(folder / name)).write_bytes(content)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,7 +1,6 @@
 """The folder that is handed over: the graph, its runtime's files, a sample and the licence."""
 
 import logging
-from contextlib import ExitStack
 from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +15,7 @@ from yolo_edge.images.files import encode_image
 from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel
 from yolo_edge.model.resizing import for_engine
 from yolo_edge.support.errors import YoloEdgeError
-from yolo_edge.support.files import read_bytes, read_text, replacing
+from yolo_edge.support.files import read_bytes, read_text, write_together
 from yolo_edge.support.limits import MAX_WEIGHT_BYTES
 from yolo_edge.support.stored import decode
 from yolo_edge.support.thresholds import DEFAULT_CONF, DEFAULT_IOU
@@ -73,9 +72,7 @@ def hand_over(name: str, model: OnnxModel, pictures: list[Picture], export_folde
     folder = export_folder / name
     folder.mkdir(exist_ok=True)
     _delete_outdated_engines(target, folder, contents[MODEL_FILE])
-    with ExitStack() as stack:
-        for file, content in contents.items():
-            stack.enter_context(replacing(folder / file)).write_bytes(content)
+    write_together(folder, contents)
 
     log.info("Wrote %s for %s. Its README.txt says how to run it.", folder, target.title)
     if pictures:
