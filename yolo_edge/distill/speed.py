@@ -68,8 +68,8 @@ def student_size(
 ) -> Size:
     """The largest input at which the student is `speed_up` times as fast as the teacher.
 
-    Both are timed on the CPU. A desktop's GPU runs small networks of any size about equally fast,
-    and so says little about the board that the student is for.
+    Both are timed on the CPU. The times of a desktop's GPU may say little about the board that
+    the student is for.
     """
     own, taught = student.description.input, teacher.description.input
     shape = max(frame.width for frame in frames), max(frame.height for frame in frames)
