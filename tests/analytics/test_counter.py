@@ -215,6 +215,38 @@ def test_who_vanishes_left_when_last_seen():
     assert [(event.event, event.track) for event in counter.finish()] == [("exit", 1)]
 
 
+EVERYWHERE = "all:0,0,1,0,1,1,0,1"
+
+
+def occupied(things, seconds, **options):
+    """The times at which someone counts as inside, and the kinds of event."""
+    found = scenes(ObjectCounter(NAMES, zones=[EVERYWHERE]), things, seconds, **options)
+    times = [scene.position for scene in found if scene.occupancy["all"]]
+    return times, [event.event for scene in found for event in scene.events]
+
+
+@pytest.mark.parametrize("fps", [5, 30])
+@pytest.mark.parametrize("end", [(985, 300), (15, 300), (500, 70), (500, 640)])
+def test_who_walks_out_of_the_picture_soon_stops_counting_as_inside(end, fps):
+    times, kinds = occupied([thing((0, 500, 350), (3, *end))], 8, fps=fps)
+    assert 2.8 < times[-1] < 3.6
+    assert kinds == ["enter", "exit"]
+
+
+@pytest.mark.parametrize(
+    "stops",
+    [
+        [(0, 100, 300), (8, 900, 300)],  # Towards an edge, but far from it.
+        [(0, 100, 600), (8, 900, 600)],  # Along an edge.
+        [(0, 980, 300), (8, 980, 300)],  # Standing at an edge.
+    ],
+)
+def test_who_is_hidden_inside_the_picture_still_counts(stops):
+    times, kinds = occupied([thing(*stops, hidden=(2, 4))], 8)
+    assert np.diff(times).max() < 0.2
+    assert kinds == ["enter"]
+
+
 def test_a_box_in_one_frame_is_no_visitor():
     assert in_yard([thing((0, 500, 300), (0.01, 500, 300))], 3) == []
 

@@ -6,7 +6,15 @@ from time import time as unix_time
 
 from yolo_edge.analytics.events import Event, Tally
 from yolo_edge.analytics.follower import Follower
-from yolo_edge.analytics.gaps import LONGEST_GAP, WAIT_SECONDS, continuation, start_of, stop_of
+from yolo_edge.analytics.gaps import (
+    GONE_SECONDS,
+    LONGEST_GAP,
+    WAIT_SECONDS,
+    continuation,
+    has_left_picture,
+    start_of,
+    stop_of,
+)
 from yolo_edge.analytics.geometry import Point
 from yolo_edge.analytics.path import OPENING_SECONDS, Moment, Path
 from yolo_edge.analytics.regions import Line, Region, Zone, checked_regions
@@ -17,9 +25,6 @@ from yolo_edge.analytics.tracker import OUTAGE_SECONDS, Tracked, Tracker
 from yolo_edge.detections import Detections
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.values import Size, number, parse_size
-
-# When a source ends, an object that has been hidden for this long has left.
-_GONE_SECONDS = 0.5
 
 
 class ObjectCounter:
@@ -98,6 +103,7 @@ class ObjectCounter:
             # Another video has begun, in which nothing from the last one goes on.
             self._lost.clear()
         events += self._follow(detections, previous or moment, moment)
+        events += self._see_off(moment)
         events += self._close_gaps(moment.elapsed - WAIT_SECONDS)
         events += self._lead_in(moment.elapsed)
         return self._scene(tracked, moment, self._counted(events))
@@ -105,7 +111,7 @@ class ObjectCounter:
     def finish(self) -> list[Event]:
         """The last events of a source that has ended, which are of objects that had gone."""
         clock = self._tracker.clock
-        gone = [track for track in self._followers if clock - track.last_seen > _GONE_SECONDS]
+        gone = [track for track in self._followers if clock - track.last_seen > GONE_SECONDS]
         events = self._drop(gone) + self._close_gaps(math.inf)
         return self._counted(events + self._lead_in(math.inf))
 
@@ -152,6 +158,16 @@ class ObjectCounter:
             follower.path.extend(box, detected[track.row], moment, track.still)
             follower.see(self._lines, self._zones, track.class_id)
             if follower.held:
+                events += self._release(track, follower)
+        return events
+
+    def _see_off(self, moment: Moment) -> list[Event]:
+        """The exits of objects that have left the picture, whose tracks still wait for them."""
+        events = []
+        for track, follower in self._followers.items():
+            may_leave = follower.is_in_a_zone and not track.still
+            if may_leave and has_left_picture(follower.path, self._size, moment.elapsed):
+                follower.lose(self._zones)
                 events += self._release(track, follower)
         return events
 

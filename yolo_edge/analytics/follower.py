@@ -30,6 +30,10 @@ class Follower:
     def believed(self) -> bool:
         return self.path.sightings >= _LEAST_SIGHTINGS or self.path.seconds >= _LEAST_SECONDS
 
+    @property
+    def is_in_a_zone(self) -> bool:
+        return any(watch.class_id is not None for watch in self.at_zones.values())
+
     def see(self, lines: Iterable[PlacedLine], zones: Iterable[PlacedZone], class_id: int) -> None:
         for line in lines:
             self.held += self.at_lines[line.name].see(line, self.path, class_id)

@@ -13,6 +13,7 @@ import numpy as np
 
 from yolo_edge.analytics.path import OPENING_SECONDS, Moment, Path, Sighting
 from yolo_edge.support.arrays import Doubles
+from yolo_edge.support.values import Size
 
 LONGEST_GAP = 2.5
 # By this long after an object was last seen, every track that may continue it has shown its speed.
@@ -30,6 +31,8 @@ _MOST_UNEXPLAINED = 0.5
 _REACH, _LONGEST_REACH_SECONDS = 0.75, 0.25
 # A lower speed, in the object's sizes a second, may be only the jitter of its box.
 _LEAST_SPEED = 0.3
+# An object that may have left is waited for this long, since a detector flickers at the edge.
+GONE_SECONDS = 0.5
 
 
 class TrackEnd(NamedTuple):
@@ -63,6 +66,26 @@ def reach(end: TrackEnd, seen: Sighting, step: float) -> Sighting | None:
     shift = np.tile((end.speed_x, end.speed_y), 2) * seconds
     box, detected = (np.add(each, shift).tolist() for each in (seen.box, seen.detected))
     return Sighting(box, detected, Moment(*(clock + seconds for clock in seen.moment)))
+
+
+def has_left_picture(path: Path, picture: Size, now: float) -> bool:
+    """Whether an object that is no longer seen went out over an edge, and is not just hidden.
+
+    It has if its box was about to touch an edge, and its middle would be past that edge by `now`.
+    """
+    unseen, first = now - path.moment.elapsed, [*path.lately(), path.last][0]
+    seconds = path.moment.elapsed - first.moment.elapsed
+    if unseen < GONE_SECONDS or not seconds:
+        return False
+    for axis, extent in enumerate(picture):
+        low, high = path.detected[axis::2]
+        middle = (low + high) / 2
+        speed = (middle - sum(first.detected[axis::2]) / 2) / seconds
+        front = high if speed > 0 else low
+        ahead = front + speed * GONE_SECONDS, middle + speed * unseen
+        if not any(0 <= place <= extent for place in ahead):
+            return True
+    return False
 
 
 def continuation(stop: TrackEnd, starts: Sequence[TrackEnd]) -> int | None:

@@ -180,8 +180,9 @@ class ZoneWatch:
 
     def lose(self, zone: PlacedZone, path: Path) -> list[Happening]:
         """An object that is not seen again left when it was last seen."""
-        if self.undecided:
-            return self._exit(zone, self.undecided, self._passed_with)
+        passed, self.undecided = self.undecided, None
+        if passed:
+            return self._exit(zone, passed, self._passed_with)
         return self._exit(zone, path.moment, path.detected)
 
     def _dwell(self, zone: PlacedZone, path: Path, until: Moment) -> list[Happening]:
