@@ -11,6 +11,7 @@ from yolo_edge.cli.main import main
 from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.cfg import parse_cfg
 from yolo_edge.datasets import load_dataset
+from yolo_edge.datasets.fingerprints import split_by_name
 from yolo_edge.loading.checkpoint import Checkpoint
 from yolo_edge.model.description import InputSpec
 from yolo_edge.support.errors import YoloEdgeError
@@ -47,6 +48,23 @@ def test_the_published_schedule(tmp_path, small_cfg):
     assert task.epochs == 170
     np.testing.assert_allclose(stages, [(224, 0.1 / 16), (448, 0.001), (448, 0.001)])
     assert (len(tree.train), len(tree.val)) == (8, 2)
+
+
+def test_frames_of_a_clip_are_held_out_by_time_unless_the_run_began_otherwise(tmp_path):
+    for name in ("across", "down"):
+        (tmp_path / name).mkdir()
+        for number in range(50):
+            cv2.imwrite(str(tmp_path / f"{name}/frame_{number:03}.png"), np.roll(SCENE, number, 1))
+
+    def numbers(images):
+        return [int(image.stem[-3:]) for image, _ in images]
+
+    tree = ImageTree.read(tmp_path)
+    assert max(numbers(tree.train)) + 5 <= min(numbers(tree.val))
+    earlier = ImageTree.read(tmp_path, by_name=True)
+    assert [image for image, label in earlier.val if label] == split_by_name(
+        sorted(tmp_path.glob("down/*"))
+    )[1]
 
 
 def test_darknet53_with_1000_classes_is_the_stock_network():

@@ -17,6 +17,7 @@ from yolo_edge.darknet.architectures import architecture_cfg
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.datasets.damage import find_damage
 from yolo_edge.datasets.fingerprints import split_by_name
+from yolo_edge.datasets.holding_out import automatic_split
 from yolo_edge.datasets.split_names import split_in
 from yolo_edge.images.files import images_among, is_image, read_image
 from yolo_edge.loading.checkpoint import BEST_FILE, Model
@@ -58,7 +59,8 @@ class ImageTree:
     val: list[Labelled]
 
     @classmethod
-    def read(cls, root: Path) -> "ImageTree":
+    def read(cls, root: Path, by_name: bool = False) -> "ImageTree":
+        """`by_name` holds out the images that a run with a state before version 3 did."""
         if not root.is_dir():
             raise YoloEdgeError(f"{root} is not a folder with a subfolder for each class.")
         folders = {p.name: p for p in sorted(root.iterdir()) if p.is_dir()}
@@ -77,11 +79,16 @@ class ImageTree:
             raise YoloEdgeError(f"{splits['val']} needs its images in a subfolder for each class.")
         if not val:
             for name, images in train.items():
-                train[name], val[name] = split_by_name(images)
+                train[name], val[name] = split_by_name(images) if by_name else _split(images)
         ids = {name: index for index, name in enumerate(train)}
         return cls(
             tuple(map(printable, ids)), _readable(train, ids, root), _readable(val, ids, root)
         )
+
+
+def _split(images: list[Path]) -> tuple[list[Path], list[Path]]:
+    training, validation = automatic_split(images, [()] * len(images))
+    return [images[at] for at in training], [images[at] for at in validation]
 
 
 def _readable(classes: dict[str, list[Path]], ids: dict[str, int], root: Path) -> list[Labelled]:

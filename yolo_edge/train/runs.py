@@ -186,7 +186,7 @@ def _prepared(
 ) -> Iterator[tuple[Task, Checkpoint]]:
     settings = state.settings
     if settings.command == "pretrain":
-        tree = ImageTree.read(Path(settings.data))
+        tree = ImageTree.read(Path(settings.data), by_name=state.version < 3)
         start = last or Checkpoint(starting_classifier(settings, tree.names))
         _require_same_classes(start, tree.names, settings)
         yield ClassificationTask(settings, tree, start.model.description.input, hardware), start

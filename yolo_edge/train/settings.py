@@ -65,7 +65,7 @@ class RunState(msgspec.Struct):
     validated_step: int = 0
     validated_progress: float = 0.0
     history: list[Epoch] = []
-    version: int = 2
+    version: int = 3
 
     @property
     def best_scores(self) -> dict[str, float]:
