@@ -22,7 +22,7 @@ from yolo_edge.images.files import images_under, read_image
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.description import InputSpec
 from yolo_edge.model.placement import Placement
-from yolo_edge.runtime.preprocess import preprocess
+from yolo_edge.runtime.preprocess import preprocess_content
 from yolo_edge.sources import Capture, Reader, Source, spread_frames
 from yolo_edge.sources.files import is_still
 from yolo_edge.support.arrays import Floats, Pixels
@@ -60,7 +60,7 @@ class Picture:
     @classmethod
     def of(cls, name: str, frame: Frame, spec: InputSpec) -> "Picture":
         place = Placement.fit(frame.width, frame.height, spec)
-        return cls(name, frame.to_bgr((place.width, place.height)), place, spec)
+        return cls(name, place.content_of(frame), place, spec)
 
     @classmethod
     def of_footage(cls, name: str, frame: Frame, spec: InputSpec) -> "Picture":
@@ -81,7 +81,7 @@ class Picture:
 
     def tensor(self) -> Floats:
         tensor = np.empty((3, self.spec.height, self.spec.width), np.float32)
-        preprocess(Frame((self.content,)), self.spec, tensor)
+        preprocess_content(self.content, self.place, self.spec, tensor)
         return tensor
 
 

@@ -34,7 +34,7 @@ class DarknetModel:
         width, height = size or (spec.width, spec.height)
         description = structs.replace(
             self.description,
-            input=structs.replace(spec, width=width, height=height, resize=resize or spec.resize),
+            input=structs.replace(spec.at(width, height), resize=resize or spec.resize),
             heads=_heads(parse_cfg(self.cfg, self.origin, (width, height))),
         )
         return replace(self, description=description)

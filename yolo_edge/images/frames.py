@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from yolo_edge.images.loans import LentPlanes, Planes
+from yolo_edge.images.warping import Mesh, warped
 from yolo_edge.support.arrays import Floats, Pixels
 from yolo_edge.support.errors import YoloEdgeError
 
@@ -128,13 +129,18 @@ class Frame:
         black = (0 if self.full_range else 16, 128, 128)
         return np.column_stack([mix, -mix @ black]).astype(np.float32)
 
-    def to_bgr(self, size: tuple[int, int] | None = None) -> Pixels:
-        """A new BGR image, resized to (width, height). Planes shrink before colours convert."""
+    def to_bgr(self, size: tuple[int, int] | None = None, mesh: Mesh | None = None) -> Pixels:
+        """A new BGR image, resized to (width, height), and unevenly if there is a `mesh`."""
         size = size or (self.width, self.height)
         if self.turns:
-            unturned = self.unturned().to_bgr(turned_size(size, self.turns))
+            stored_mesh = mesh and mesh.unturned(self.turns)
+            unturned = self.unturned().to_bgr(turned_size(size, self.turns), stored_mesh)
             return cast(Pixels, cv2.rotate(unturned, _ROTATIONS[self.turns]))
-        planes = [_resized(plane, size) for plane in self._planes_in_place()]
+        # The planes shrink first, so that there are fewer colours to convert.
+        planes = [
+            warped(plane, size, mesh) if mesh else _resized(plane, size)
+            for plane in self._planes_in_place()
+        ]
         if self.layout == "bgr":
             return planes[0]
         if self.layout == "bgrx":

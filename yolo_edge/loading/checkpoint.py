@@ -36,13 +36,16 @@ _Reader: TypeAlias = Callable[[str], NDArray[Any]]
 
 
 class _Metadata(msgspec.Struct):
-    """From version 2 `cfg` may be null. The model is then an ONNX file's bytes, in one tensor."""
+    """From version 2 `cfg` may be null. The model is then an ONNX file's bytes, in one tensor.
+
+    From version 3 the description may have a warp, which an earlier release would overlook.
+    """
 
     cfg: str | None
     description: Description
     images: list[str]
     state: str
-    version: int = 2
+    version: int = 3
 
 
 @dataclass(frozen=True)

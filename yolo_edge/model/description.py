@@ -1,6 +1,7 @@
 """What a model says about itself, so that training, calibration and the runtimes agree."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
@@ -16,13 +17,39 @@ from yolo_edge.support.limits import (
     require_within,
 )
 
-DESCRIPTION_VERSION = 3
+DESCRIPTION_VERSION = 4
 
 Resize: TypeAlias = Literal["stretch", "letterbox"]
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
 Anchors: TypeAlias = tuple[tuple[float, float], ...]
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]
+
+
+WARP_STRIPS = 16
+# Two sizes of one camera's picture differ in shape by less than this share.
+_SAME_SHAPE = 0.03
+
+
+class Warp(msgspec.Struct, frozen=True):
+    """An uneven resize that gives most of the input to the parts of one camera's view that need it.
+
+    It is for frames whose width over their height is `aspect`. The input is cut into `WARP_STRIPS`
+    equal columns and as many rows, and `columns` and `rows` are their edges as shares of the frame.
+    """
+
+    aspect: Annotated[float, msgspec.Meta(gt=0)]
+    columns: tuple[float, ...]
+    rows: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        for edges in (self.columns, self.rows):
+            rises = all(before < after for before, after in pairwise(edges))
+            if len(edges) != WARP_STRIPS + 1 or (edges[0], edges[-1]) != (0, 1) or not rises:
+                raise ValueError(f"a warp needs {WARP_STRIPS + 1} edges that rise from 0 to 1")
+
+    def suits(self, width: int, height: int) -> bool:
+        return abs(width / height / self.aspect - 1) < _SAME_SHAPE
 
 
 class InputSpec(msgspec.Struct, frozen=True):
@@ -38,6 +65,13 @@ class InputSpec(msgspec.Struct, frozen=True):
     align: Literal["centre", "top-left"] = "centre"
     # The user chose this size, so a letterbox is not fitted to the frame's shape.
     fixed: bool = False
+    # A frame that it suits fills the whole input through it. Any other is placed as `resize` says.
+    warp: Warp | None = None
+
+    def at(self, width: int, height: int) -> "InputSpec":
+        """The input at another size. A warp only fits the size that it was made for."""
+        warp = self.warp if (width, height) == (self.width, self.height) else None
+        return msgspec.structs.replace(self, width=width, height=height, warp=warp)
 
 
 class Head(msgspec.Struct, frozen=True):

@@ -4,13 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from yolo_edge.images.frames import Frame
+from yolo_edge.images.warping import Mesh, to_original, to_warped
 from yolo_edge.model.description import InputSpec
-from yolo_edge.support.arrays import Floats
+from yolo_edge.support.arrays import Floats, Pixels
 
 
 @dataclass(frozen=True)
 class Placement:
-    """The rectangle of the network's input that a frame of the source size fills."""
+    """The rectangle of the network's input that a frame of the source size fills.
+
+    With a `mesh`, the frame fills it unevenly.
+    """
 
     left: int
     top: int
@@ -18,10 +23,14 @@ class Placement:
     height: int
     source_width: int
     source_height: int
+    mesh: Mesh | None = None
 
     @classmethod
     def fit(cls, source_width: int, source_height: int, spec: InputSpec) -> "Placement":
         width, height = spec.width, spec.height
+        if spec.warp and spec.warp.suits(source_width, source_height):
+            mesh = Mesh(spec.warp.columns, spec.warp.rows)
+            return cls(0, 0, width, height, source_width, source_height, mesh)
         if spec.resize == "letterbox":
             gain = min(width / source_width, height / source_height)
             width = max(1, round(source_width * gain))
@@ -31,10 +40,26 @@ class Placement:
         left, top = (spec.width - width) // 2, (spec.height - height) // 2
         return cls(left, top, width, height, source_width, source_height)
 
+    def content_of(self, frame: Frame) -> Pixels:
+        """The BGR pixels with which the frame fills the rectangle."""
+        return frame.to_bgr((self.width, self.height), self.mesh)
+
+    def to_content(self, boxes: Floats) -> Floats:
+        """Source pixels to those of the rectangle, from its own corner."""
+        shares = boxes / np.array((self.source_width, self.source_height) * 2, np.float32)
+        for axis, edges in enumerate(self.mesh or ()):
+            shares[:, axis::2] = to_warped(shares[:, axis::2], edges)
+        return shares * np.array((self.width, self.height) * 2, np.float32)
+
     def to_source(self, boxes: Floats) -> Floats:
         """Input pixels to source pixels, clipped to the frame."""
         origin = np.array((self.left, self.top) * 2, np.float32)
         limit = np.array((self.source_width, self.source_height) * 2, np.float32)
-        gain = limit / np.array((self.width, self.height) * 2, np.float32)
-        mapped: Floats = np.minimum(np.maximum((boxes - origin) * gain, 0), limit)
+        extent = np.array((self.width, self.height) * 2, np.float32)
+        if self.mesh:
+            shares = (boxes - origin) / extent
+            for axis, edges in enumerate(self.mesh):
+                shares[:, axis::2] = to_original(shares[:, axis::2], edges)
+            return shares * limit
+        mapped: Floats = np.minimum(np.maximum((boxes - origin) * (limit / extent), 0), limit)
         return mapped

@@ -39,6 +39,15 @@ def fitted_size(description: Description, frames: Iterable[Size]) -> Size:
     stride = _common_stride(description)
     if spec.resize != "letterbox" or spec.fixed or not places or stride is None:
         return spec.width, spec.height
+    if spec.warp and any(place.mesh for place in places):
+        return spec.width, spec.height
+    if spec.warp:
+        # A warped input's shape says nothing about frames. Others are fitted to a square, in which
+        # a frame of the camera's shape would have as many pixels.
+        shape = max(spec.warp.aspect, 1 / spec.warp.aspect)
+        side = max(round(math.sqrt(spec.width * spec.height * shape) / stride), 1) * stride
+        spec = structs.replace(spec, width=side, height=side, warp=None)
+        places = [Placement.fit(place.source_width, place.source_height, spec) for place in places]
 
     def snug(needed: int, own: int) -> int:
         long_side = max(spec.width, spec.height)
@@ -70,7 +79,7 @@ def _resized_description(description: Description, size: Size) -> Description:
     for head in description.heads:
         stride = description.input.width // head.columns
         heads.append(structs.replace(head, rows=height // stride, columns=width // stride))
-    spec = structs.replace(description.input, width=width, height=height)
+    spec = description.input.at(width, height)
     return structs.replace(description, input=spec, heads=tuple(heads))
 
 
@@ -122,7 +131,7 @@ def fitted_input(model: OnnxModel) -> Callable[[int, int], InputSpec]:
 
     def spec_for(width: int, height: int) -> InputSpec:
         size = fitted_size(model.description, [(width, height)])
-        if weights <= _MANY_WEIGHTS:
+        if weights <= _MANY_WEIGHTS or own.warp:
             return spec_at(size)
         return spec_at(widescreen) if np.less_equal(size, widescreen).all() else own
 

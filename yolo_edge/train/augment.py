@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from yolo_edge.datasets import Sample
 from yolo_edge.detections.boxes import area
 from yolo_edge.model.description import InputSpec
+from yolo_edge.model.placement import Placement
 from yolo_edge.support.arrays import Floats, Pixels
 
 HUE_TURNS = 0.015
@@ -100,7 +101,8 @@ class Augmenter:
             part = zoomed[y1 - down : y2 - down, x1 - across : x2 - across]
             view[y1:y2, x1:x2] = recolour(cast(Pixels, part), random)
 
-        boxes = sample.boxes * np.tile(size / (sample.width, sample.height), 2)
+        place = Placement.fit(sample.width, sample.height, self.spec)
+        boxes = place.to_content(sample.boxes) * np.tile(size / (place.width, place.height), 2)
         if mirrored:
             boxes[:, [0, 2]] = size[0] - boxes[:, [2, 0]]
         whole = (boxes + np.tile(shift + np.array((left, top)), 2)).astype(np.float32)

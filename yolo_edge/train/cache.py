@@ -40,7 +40,7 @@ class ShrunkImages:
                 self._file.seek(offset)
                 self._file.readinto(image.data)
             return image
-        image = Frame.from_image(read_image(sample.image)).to_bgr((place.width, place.height))
+        image = place.content_of(Frame.from_image(read_image(sample.image)))
         with self._turn:
             if self._used + image.nbytes <= self._room:
                 self._file.seek(self._used)

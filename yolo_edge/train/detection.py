@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 
@@ -19,13 +18,12 @@ from yolo_edge.datasets.dataset import spread
 from yolo_edge.detections import SCORING_CONF, Detections, Thresholds
 from yolo_edge.evaluation import score
 from yolo_edge.evaluation.report import Predictions, write_report
-from yolo_edge.images.frames import Frame
 from yolo_edge.loading.checkpoint import BEST_FILE, Model
 from yolo_edge.model.description import Description
 from yolo_edge.model.placement import Placement
 from yolo_edge.runtime.gpu.torch_operations import UnknownOperatorError
 from yolo_edge.runtime.postprocess import postprocess
-from yolo_edge.runtime.preprocess import preprocess
+from yolo_edge.runtime.preprocess import preprocess_content
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.train.advice import USEFUL_AP50, remedies
 from yolo_edge.train.assignment import Targets
@@ -190,11 +188,10 @@ class DetectionTask:
     def _detect(self, network: Trainable, samples: Sequence[Sample]) -> list[Detections]:
         description, spec = self._description, self._description.input
         inputs = np.empty((len(samples), 3, spec.height, spec.width), np.float32)
-        places: list[Placement] = []
+        places = [Placement.fit(sample.width, sample.height, spec) for sample in samples]
         shrunk = self._hardware.loaders.map(self._images, samples)
-        for sample, image, planes in zip(samples, shrunk, inputs, strict=True):
-            place = preprocess(Frame.from_image(image), spec, planes)
-            places.append(replace(place, source_width=sample.width, source_height=sample.height))
+        for image, place, planes in zip(shrunk, places, inputs, strict=True):
+            preprocess_content(image, place, spec, planes)
         images = self._hardware.upload(torch.from_numpy(inputs))
         with self._hardware.autocast():
             outputs = network(images.contiguous(memory_format=self._hardware.layout))

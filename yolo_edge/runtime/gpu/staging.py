@@ -108,7 +108,9 @@ class _Slot:
         offsets = list(accumulate(sizes, initial=0))
         self._reserve(offsets[-1])
 
-        info = structs.FrameInfo(place=astuple(place), plane_count=len(shapes), turns=frame.turns)
+        info = structs.FrameInfo(
+            place=astuple(place)[:-1], plane_count=len(shapes), turns=frame.turns
+        )
         info.yuv_to_bgr[:] = np.rint(frame.yuv_to_bgr() * _COLOUR_ONE).astype(int).ravel().tolist()
         copies = []
         for index, (shape, rows) in enumerate(zip(shapes, chosen, strict=True)):
