@@ -129,7 +129,7 @@ def test_a_report_of_0_2_0_is_not_shown_as_if_it_had_a_range(tmp_path):
 def test_version_1_of_the_ranges_opens_and_a_newer_or_damaged_one_is_refused(tmp_path):
     path = FORMATS / "calibrated-on-version-1.onnx"
     assert OnnxModel.load(path).calibrated_on.brightness == ((131.9, 133.9),)
-    for change, cause in (({"version": 2}, "Upgrade"), ({"noise": []}, "damaged metadata")):
+    for change, cause in (({"version": 3}, "Upgrade"), ({"noise": []}, "damaged metadata")):
         proto = onnx.load(path)
         (entry,) = (each for each in proto.metadata_props if each.key.endswith("calibrated_on"))
         entry.value = json.dumps(json.loads(entry.value) | change)

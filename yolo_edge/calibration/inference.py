@@ -5,6 +5,7 @@ from contextlib import closing
 
 import numpy as np
 import onnx
+from msgspec import structs
 
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.calibration.views import View
@@ -12,7 +13,6 @@ from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.description import BuildOptions, Description
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
-from yolo_edge.model.resizing import for_engine
 from yolo_edge.runtime.cpu.backend import CpuBackend
 from yolo_edge.runtime.cpu.rewrites import QUANTISE
 from yolo_edge.runtime.postprocess import postprocess
@@ -53,7 +53,9 @@ def detect_in_views(
     """
     quantised = any(node.op_type == QUANTISE for node in proto.graph.node)
     build = BuildOptions(precision="int8" if quantised else "fp32")
-    model = for_engine(OnnxModel(proto, description, build))
+    # A picture's content is already fitted and warped, and only lacks its padding.
+    spec = structs.replace(description.input, fixed=True, warp=None)
+    model = OnnxModel(proto, structs.replace(description, input=spec), build)
     with closing(CpuBackend(model, Thresholds(conf))) as backend:
 
         def found_in(view: View, picture: Picture) -> Detections:

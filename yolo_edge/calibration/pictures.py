@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import cv2
 import numpy as np
@@ -20,6 +21,7 @@ from yolo_edge.datasets.split_names import split_in
 from yolo_edge.datasets.text import lines_of
 from yolo_edge.images.files import images_under, read_image
 from yolo_edge.images.frames import Frame
+from yolo_edge.images.warping import unwarped
 from yolo_edge.model.description import InputSpec
 from yolo_edge.model.placement import Placement
 from yolo_edge.runtime.preprocess import preprocess_content
@@ -76,8 +78,23 @@ class Picture:
 
     def within(self, spec: InputSpec) -> "Picture":
         """The same picture in an input with less padding round it."""
+        if spec == self.spec:
+            return self
         inner = Placement.fit(self.place.width, self.place.height, spec)
         return replace(self, spec=spec, place=replace(self.place, left=inner.left, top=inner.top))
+
+    def in_its_own_shape(self) -> Frame:
+        """A frame that shows all that the content does, with any stretch or warp undone."""
+        place, (width, height) = self.place, self.source_size
+        if place.mesh:
+            size = place.mesh.lossless_size((place.width, place.height), width / height)
+            size = min(size, self.source_size)
+            return Frame((unwarped(self.content, size, place.mesh),))
+        if self.spec.resize != "stretch":
+            return Frame((self.content,))
+        gain = min(max(place.width / width, place.height / height), 1)
+        size = round(width * gain), round(height * gain)
+        return Frame((cast(Pixels, cv2.resize(self.content, size)),))
 
     def tensor(self) -> Floats:
         tensor = np.empty((3, self.spec.height, self.spec.width), np.float32)

@@ -133,7 +133,8 @@ def _fitted_sets(
 ) -> tuple[OnnxModel, list[Picture], HoldOut]:
     """The calibration set and the hold-out set, which share no image, and the model for them.
 
-    All three are at the smallest input that holds every picture, as they would be in use.
+    All three are at the smallest input that holds every picture, as they would be in use. A
+    warped model keeps its own, which is the only one that has the warp.
     """
     if labels is None:
         held_out = pictures[::_HELD_OUT_EVERY]
@@ -147,7 +148,8 @@ def _fitted_sets(
             f"Only {len(pictures)} of the calibration images are not also scored by --data. "
             "Pass others to --calib, or leave it out to calibrate on the set's train split."
         )
-    model = fitted(model, {picture.source_size for picture in (*pictures, *held_out)})
+    if not model.description.input.warp:
+        model = fitted(model, {picture.source_size for picture in (*pictures, *held_out)})
     spec = model.description.input
     pictures = [picture.within(spec) for picture in pictures]
     held_out = [picture.within(spec) for picture in held_out]

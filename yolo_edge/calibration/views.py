@@ -36,10 +36,8 @@ class View:
 
     def undo(self, found: Detections, picture: Picture) -> Detections:
         """Boxes in the pixels of this view's content, to the pixels of the picture's source."""
-        source = np.array(picture.source_size, np.float32)
-        gain = source / np.array((picture.place.width, picture.place.height), np.float32)
-        corners = (found.xyxy.reshape(-1, 2, 2) - self._offset(picture)) / self._scale * gain
-        boxes = np.sort(corners, 1).clip(0, source).reshape(-1, 4)
+        corners = (found.xyxy.reshape(-1, 2, 2) - self._offset(picture)) / self._scale
+        boxes = picture.place.from_content(np.sort(corners, 1).reshape(-1, 4))
         return Detections(boxes, found.confidence, found.class_id)
 
     @property

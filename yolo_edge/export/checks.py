@@ -114,7 +114,7 @@ def _add_layers(report: EngineReport, layers: Sequence[EngineLayer]) -> None:
 def _engine_drop(model: OnnxModel, engine: Path, pictures: list[Picture]) -> float | None:
     """The per cent of the AP that it loses at its worst batch size, if there are enough objects."""
     thresholds = Thresholds(LEAST_SCORE)
-    frames = [Frame((picture.content,)) for picture in pictures]
+    frames = [picture.in_its_own_shape() for picture in pictures]
     with closing(CpuBackend(model, thresholds, exact=True)) as reference:
         expected = _detect(reference, frames, 1)
     if clear_objects(expected) < FEWEST_OBJECTS:

@@ -7,16 +7,16 @@ from dataclasses import replace
 from statistics import median
 
 import msgspec
-import numpy as np
 from msgspec import structs
 
 from yolo_edge.calibration.agreement import LEAST_SCORE, compare
-from yolo_edge.calibration.pictures import Picture
+from yolo_edge.calibration.inference import detect_in_views
 from yolo_edge.calibration.quantise import Quantised
-from yolo_edge.detections import Detections, Thresholds
+from yolo_edge.calibration.views import View
+from yolo_edge.detections import Thresholds
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.onnx_model import OnnxModel
-from yolo_edge.model.resizing import for_engine, resized
+from yolo_edge.model.resizing import resized
 from yolo_edge.runtime.cpu.backend import CpuBackend
 
 _TIMED_SECONDS = 1.0
@@ -62,27 +62,22 @@ def check_on_cpu(float_model: OnnxModel, quantised: Quantised) -> CpuReport:
     """Compares the fast kernels with the guard's result, and times INT8 against float."""
     holdout = quantised.holdout
     # The kernels are compared at the one size that the guard measured at.
-    spec, build = holdout.description.input, structs.replace(quantised.model.build, frame_size=None)
-    judged = for_engine(resized(replace(quantised.model, build=build), (spec.width, spec.height)))
-    with closing(CpuBackend(judged, Thresholds(LEAST_SCORE))) as backend:
-        found = [_in_source_pixels(backend, picture) for picture in holdout.pictures]
+    spec = holdout.description.input
+    judged = resized(quantised.model, (spec.width, spec.height))
+    (found,) = detect_in_views(
+        judged.proto, judged.description, holdout.pictures, [View()], LEAST_SCORE
+    )
     by_guard = quantised.trials[-1].accuracy.agreement.drop
     drop = max(0.0, compare(holdout.reference, found).drop - by_guard)
 
     float_model = replace(float_model, build=structs.replace(float_model.build, precision="fp16"))
-    frame = Frame((holdout.pictures[0].content,))
+    frame = holdout.pictures[0].in_its_own_shape()
     with (
         closing(CpuBackend(quantised.model, Thresholds())) as int8,
         closing(CpuBackend(float_model, Thresholds())) as exact,
     ):
         int8_ms, float_ms = _milliseconds_in_turns((int8, exact), frame)
         return CpuReport(int8.precision, int8_ms, exact.precision, float_ms, drop)
-
-
-def _in_source_pixels(backend: CpuBackend, picture: Picture) -> Detections:
-    (found,) = backend.detect([Frame((picture.content,))])
-    gain = np.divide(picture.source_size, (picture.place.width, picture.place.height), dtype="f4")
-    return replace(found, xyxy=found.xyxy * np.tile(gain, 2))
 
 
 def _milliseconds_in_turns(backends: tuple[CpuBackend, ...], frame: Frame) -> list[float]:

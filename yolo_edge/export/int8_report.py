@@ -66,18 +66,22 @@ class Int8Report(msgspec.Struct):
     checked_on: str | None = None
     scenes: int | None = None
     too_alike: bool | None = None
+    # Of a warped model's held-out images, those that have the shape which the warp is for.
+    warped_images: int | None = None
 
     @classmethod
     def of(cls, result: Quantised, pictures: list[Picture], checked_on: str) -> "Int8Report":
         scenes = count_scenes(pictures)
         final, network = result.trials[-1], result.network
         agreement, spec = final.accuracy.agreement, result.model.description.input
+        warped = sum(picture.place.mesh is not None for picture in result.holdout.pictures)
         return cls(
             size=(spec.width, spec.height),
             loss_range=result.loss_range,
             checked_on=checked_on,
             scenes=scenes,
             too_alike=scenes < FEWEST_SCENES,
+            warped_images=warped if spec.warp else None,
             calibration_images=result.calibration_images,
             held_out_images=result.held_out_images,
             max_drop=result.max_drop,
@@ -118,6 +122,10 @@ class Int8Report(msgspec.Struct):
     def measured_elsewhere(self, spec: InputSpec) -> bool:
         """Whether the figures are for another input size than this one."""
         return self.size not in (None, (spec.width, spec.height))
+
+    def misses_warp(self, spec: InputSpec) -> bool:
+        """Whether the model has a warp, and the figures are mostly for images that it left out."""
+        return spec.warp is not None and 2 * (self.warped_images or 0) < self.held_out_images
 
     def summary(self, spec: InputSpec) -> Iterator[str]:
         final = self.trials[-1]

@@ -14,7 +14,6 @@ from yolo_edge.calibration.quantise import Quantised
 from yolo_edge.detections import Detections
 from yolo_edge.detections.boxes import iou
 from yolo_edge.images.canvas import Bgr, BgrCanvas
-from yolo_edge.images.frames import Frame
 from yolo_edge.images.lettering import text_mask
 from yolo_edge.images.placing import FreeSpace
 from yolo_edge.support.arrays import Floats, Pixels
@@ -147,7 +146,7 @@ def pair_of(
 def _annotated(picture: Picture, found: Detections, marked: list[ComparedBox]) -> str:
     width, height = picture.source_size
     gain = _LONG_SIDE / max(width, height)
-    image = Frame((picture.content,)).to_bgr((int(width * gain) + 1, int(height * gain) + 1))
+    image = picture.in_its_own_shape().to_bgr((int(width * gain) + 1, int(height * gain) + 1))
     canvas = BgrCanvas(image)
     for box in found[found.confidence > CLEAR_SCORE].xyxy:
         _outline(canvas, box * gain, _WHITE, 1)

@@ -55,9 +55,10 @@ class ExportReport(msgspec.Struct):
         return [*(self.verdict.lines() if self.verdict else ()), *self.details()]
 
     def details(self) -> list[str]:
+        placed = "warped for one camera's view" if self.input.warp else self.input.resize
         lines = [
             f"{self.build.precision.upper()} model, {self.input.width}x{self.input.height}, "
-            f"{self.input.resize}, batches up to {self.build.max_batch}."
+            f"{placed}, batches up to {self.build.max_batch}."
         ]
         if self.licence:
             lines.append(f"Licence of the weights: {self.licence}")

@@ -21,7 +21,8 @@ _LEAST_SAVING = 0.15
 def expected_frame_size(description: Description, pictures: list[Picture]) -> Size | None:
     """The size of the pictures' frames, where most share a shape that needs a smaller input.
 
-    None for a model that is not fitted to its frames: a stretched one, or one with a --size.
+    None for a model that is not fitted to its frames: a stretched one, or one with a --size. None
+    for a warped one too, since an engine of another size would lack the warp.
     """
     return _usual_frame(description, pictures, lambda frame: fitted_size(description, [frame]))
 
@@ -44,7 +45,7 @@ def _usual_frame(
     description: Description, pictures: list[Picture], input_for: Callable[[Size], Size]
 ) -> Size | None:
     """A frame size that stands for most pictures, if they need one input and it saves work."""
-    if not pictures or not CODINGS[description.box_coding].on_grid:
+    if not pictures or description.input.warp or not CODINGS[description.box_coding].on_grid:
         return None
     frames = [picture.source_size for picture in pictures]
     ((size, count),) = Counter(map(input_for, frames)).most_common(1)

@@ -90,6 +90,8 @@ def _outcome(
         return "alarm", f"Passed only because the limit was raised to {int8.max_drop:g}%"
     if cpu and cpu.loses_accuracy:
         return "alarm", "Passed, but not on this CPU's fast kernels"
+    if int8.misses_warp(spec):
+        return "caution", "Passed, but mostly on images that are not its camera's"
     if int8.too_alike:
         return "caution", "Passed, but on images too alike to vouch for other scenes"
     if int8.measured_elsewhere(spec):
@@ -123,6 +125,12 @@ def _advice(int8: Int8Report, most: float, spec: InputSpec, cpu: CpuReport | Non
         )
     if cpu and cpu.loses_accuracy:
         yield f"This CPU loses about {cpu.drop:.1f}% more. Use `--backend reference` here."
+    if int8.misses_warp(spec):
+        yield (
+            f"The model's input is warped for one camera, and only {int8.warped_images} of the "
+            f"{int8.held_out_images} images have that camera's shape. Export again with its "
+            "footage as `--calib`."
+        )
     if int8.too_alike:
         yield (
             "The calibration images are too alike to vouch for other scenes: in effect they show "

@@ -1,5 +1,6 @@
 """Resizing a picture unevenly, so that some of its columns and rows get more pixels than others."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias, cast
 
@@ -15,6 +16,7 @@ from yolo_edge.support.values import Size
 Edges: TypeAlias = tuple[float, ...]
 # OpenCV samples between two pixels in this many steps.
 SUBPIXELS = 32
+_Maps: TypeAlias = tuple[NDArray[np.int16], NDArray[np.uint16]]
 
 
 class Mesh(NamedTuple):
@@ -28,6 +30,15 @@ class Mesh(NamedTuple):
             mesh = Mesh(mesh.rows, tuple(1 - edge for edge in reversed(mesh.columns)))
         return mesh
 
+    def lossless_size(self, size: Size, aspect: float) -> Size:
+        """The least picture of that shape with all the detail of a warped one of `size`."""
+        width, height = (
+            side / (len(edges) - 1) / min(np.diff(edges))
+            for side, edges in zip(size, self, strict=True)
+        )
+        width = max(width, height * aspect)
+        return max(1, round(width)), max(1, round(width / aspect))
+
 
 def to_original(shares: ArrayLike, edges: Edges) -> Doubles:
     """From shares of the warped picture to shares of the original. They stop at 0 and 1."""
@@ -40,19 +51,39 @@ def to_warped(shares: ArrayLike, edges: Edges) -> Doubles:
 
 def sample_points(edges: Edges, size: int, original_size: int) -> NDArray[np.int32]:
     """Where each of `size` warped pixels is read, in `SUBPIXELS` past the first pixel's centre."""
-    centres = to_original((np.arange(size) + 0.5) / size, edges) * original_size - 0.5
+    centres = to_original(_centres(size), edges) * original_size - 0.5
     return np.rint(centres.clip(0, original_size - 1) * SUBPIXELS).astype(np.int32)
 
 
 def warped(plane: Pixels, size: Size, mesh: Mesh) -> Pixels:
     """Bilinear, to a (width, height)."""
-    whole, fraction = _maps(mesh, size, (plane.shape[1], plane.shape[0]))
-    border = cv2.BORDER_REPLICATE
-    return cast(Pixels, cv2.remap(plane, whole, fraction, cv2.INTER_LINEAR, borderMode=border))
+    return _sampled(plane, _maps(mesh, size, (plane.shape[1], plane.shape[0])))
+
+
+def unwarped(plane: Pixels, size: Size, mesh: Mesh) -> Pixels:
+    """Undoes `warped`, to a (width, height). The detail that the warp has cost stays lost."""
+    points = (
+        to_warped(_centres(side), edges) * warped_side - 0.5
+        for edges, side, warped_side in zip(mesh, size, plane.shape[1::-1], strict=True)
+    )
+    return _sampled(plane, _fixed_point_maps(points))
+
+
+def _centres(size: int) -> Doubles:
+    """Of that many pixels in a row, as shares of the row."""
+    return (np.arange(size, dtype=np.float64) + 0.5) / size
+
+
+def _sampled(plane: Pixels, maps: _Maps) -> Pixels:
+    return cast(Pixels, cv2.remap(plane, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
 
 @lru_cache(16)
-def _maps(mesh: Mesh, size: Size, original: Size) -> tuple[NDArray[np.int16], NDArray[np.uint16]]:
-    points = (axis / SUBPIXELS for axis in map(sample_points, mesh, size, original))
+def _maps(mesh: Mesh, size: Size, original: Size) -> _Maps:
+    return _fixed_point_maps(axis / SUBPIXELS for axis in map(sample_points, mesh, size, original))
+
+
+def _fixed_point_maps(points: Iterable[Doubles]) -> _Maps:
+    """`points` has the places to read for the columns, and then those for the rows."""
     x, y = (grid.astype(np.float32) for grid in np.meshgrid(*points))
     return cv2.convertMaps(x, y, cv2.CV_16SC2)  # type: ignore[return-value]

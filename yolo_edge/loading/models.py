@@ -14,6 +14,7 @@ from yolo_edge.loading.darknet_files import load_darknet
 from yolo_edge.loading.foreign.reading import read_foreign
 from yolo_edge.loading.options import ModelOptions
 from yolo_edge.loading.published import DEFAULT_MODEL, PUBLISHED, fetch
+from yolo_edge.model.description import InputSpec
 from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel, parse_proto
 from yolo_edge.model.resizing import resized
 from yolo_edge.support.errors import YoloEdgeError
@@ -97,6 +98,7 @@ def load_model(path: Path, options: ModelOptions) -> LoadedModel:
     else:
         hint = _CONVERSIONS.get(suffix, f"Pass {_KINDS}.")
         raise YoloEdgeError(f"{path} is not a model that yolo-edge reads. {hint}")
+    _note_effect_on_warp(checkpoint.model.description.input, path, options)
     if isinstance(checkpoint.model, OnnxModel):
         model = _with_input(checkpoint.model, path, options)
         return LoadedModel(path, model, images=checkpoint.images)
@@ -115,6 +117,19 @@ def _refuse(path: Path, reason: str, options: ModelOptions, *names: str) -> None
         raise YoloEdgeError(f"{path} {reason}. Leave out {' and '.join(given)}.")
 
 
+def _note_effect_on_warp(spec: InputSpec, path: Path, options: ModelOptions) -> None:
+    if not spec.warp:
+        return
+    if options.size and not spec.at(*options.size).warp:
+        log.warning(
+            "%s was trained with a warp that only fits %dx%d, so at this --size it has none, and "
+            "may find less. Leave out --size, or distill again with it.",
+            *(path, spec.width, spec.height),
+        )
+    elif options.resize not in (None, spec.resize):
+        log.info("%s warps the frames of its camera's shape. --resize is for all others.", path)
+
+
 def _load_onnx(path: Path, options: ModelOptions) -> LoadedModel:
     content = read_bytes(path, MAX_WEIGHT_BYTES)
     proto = parse_proto(content, path)
@@ -127,6 +142,7 @@ def _load_onnx(path: Path, options: ModelOptions) -> LoadedModel:
                 "weights or the checkpoint."
             )
         exported.check(path)
+        _note_effect_on_warp(exported.description.input, path, options)
         return LoadedModel(path, _with_input(exported, path, options), as_exported=exported)
     _refuse(path, "is no Darknet model", options, "cfg")
     digest = hashlib.sha256(content).hexdigest()

@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_edge.images.frames import Frame
 from yolo_edge.images.look import Look
-from yolo_edge.model.description import Count, InputSpec, Resize
+from yolo_edge.model.description import Count, InputSpec, Resize, Warp
 from yolo_edge.model.placement import Placement
 
 _Level: TypeAlias = Annotated[float, msgspec.Meta(ge=0)]
@@ -63,7 +63,7 @@ class CalibratedLooks(msgspec.Struct, frozen=True):
     """For each measure of `Look`, the ranges that the images covered, from low to high.
 
     Images of day and of night give two ranges, and dusk lies in neither. All were measured as an
-    input of `width`, `height` and `resize` holds them, whatever size the model now has.
+    input of `width`, `height`, `resize` and `warp` holds them, whatever input the model now has.
     """
 
     width: Count
@@ -74,7 +74,8 @@ class CalibratedLooks(msgspec.Struct, frozen=True):
     colour: Spans
     noise: Spans
     haze: Spans
-    version: int = 1
+    warp: Warp | None = None
+    version: int = 2
 
     @classmethod
     def of(
@@ -87,16 +88,16 @@ class CalibratedLooks(msgspec.Struct, frozen=True):
             usual = sorted(getattr(look, measure) for look in photographs)
             usual = usual[odd : len(usual) - odd]
             spans[measure] = _spans(usual + [getattr(look, measure) for look in footage], scale)
-        return cls(spec.width, spec.height, spec.resize, **spans)  # type: ignore[arg-type]
+        return cls(spec.width, spec.height, spec.resize, warp=spec.warp, **spans)  # type: ignore[arg-type]
 
     @property
     def spans(self) -> dict[str, Spans]:
         return {measure: getattr(self, measure) for measure in _SCALES}
 
     def look_of(self, frame: Frame) -> Look:
-        spec = InputSpec(self.width, self.height, self.resize)
+        spec = InputSpec(self.width, self.height, self.resize, warp=self.warp)
         place = Placement.fit(frame.width, frame.height, spec)
-        return Look.of(frame.to_bgr((place.width, place.height)))
+        return Look.of(place.content_of(frame))
 
     def departures(self, look: Look, margins: float = 1) -> tuple[Departure, ...]:
         """The measures in which `look` lies more than that many margins from every range."""

@@ -16,6 +16,7 @@ from yolo_edge.support.limits import (
     require_input_within,
     require_within,
 )
+from yolo_edge.support.thresholds import DEFAULT_CONF
 
 DESCRIPTION_VERSION = 4
 
@@ -29,6 +30,9 @@ Count: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]
 WARP_STRIPS = 16
 # Two sizes of one camera's picture differ in shape by less than this share.
 _SAME_SHAPE = 0.03
+# Sizes are derived from a warp, so these bound the memory that a damaged one could ask for.
+_MOST_ZOOM = 16
+_MOST_ASPECT = 32
 
 
 class Warp(msgspec.Struct, frozen=True):
@@ -38,15 +42,18 @@ class Warp(msgspec.Struct, frozen=True):
     equal columns and as many rows, and `columns` and `rows` are their edges as shares of the frame.
     """
 
-    aspect: Annotated[float, msgspec.Meta(gt=0)]
+    aspect: Annotated[float, msgspec.Meta(ge=1 / _MOST_ASPECT, le=_MOST_ASPECT)]
     columns: tuple[float, ...]
     rows: tuple[float, ...]
 
     def __post_init__(self) -> None:
         for edges in (self.columns, self.rows):
-            rises = all(before < after for before, after in pairwise(edges))
+            strips = [after - before for before, after in pairwise(edges)]
+            rises = all(strip > 0 for strip in strips)
             if len(edges) != WARP_STRIPS + 1 or (edges[0], edges[-1]) != (0, 1) or not rises:
                 raise ValueError(f"a warp needs {WARP_STRIPS + 1} edges that rise from 0 to 1")
+            if min(strips) * WARP_STRIPS * _MOST_ZOOM < 1:
+                raise ValueError(f"a warp may enlarge a strip at most {_MOST_ZOOM} times")
 
     def suits(self, width: int, height: int) -> bool:
         return abs(width / height / self.aspect - 1) < _SAME_SHAPE
@@ -123,6 +130,11 @@ class Description(msgspec.Struct, frozen=True):
             raise ValueError(f"unknown box_coding {self.box_coding!r}")
         if self.class_activation == "softmax" and not self.objectness:
             raise ValueError("softmax scores need an objectness")
+
+    @property
+    def threshold(self) -> float:
+        """The least score of a detection, unless the user chooses another."""
+        return DEFAULT_CONF if self.conf is None else self.conf
 
     @property
     def first_class(self) -> int:

@@ -6,8 +6,12 @@ import numpy as np
 
 from yolo_edge.images.frames import Frame
 from yolo_edge.images.warping import Mesh, to_original, to_warped
-from yolo_edge.model.description import InputSpec
+from yolo_edge.model.description import InputSpec, Warp
 from yolo_edge.support.arrays import Floats, Pixels
+
+
+def mesh_of(warp: Warp) -> Mesh:
+    return Mesh(warp.columns, warp.rows)
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Placement:
     def fit(cls, source_width: int, source_height: int, spec: InputSpec) -> "Placement":
         width, height = spec.width, spec.height
         if spec.warp and spec.warp.suits(source_width, source_height):
-            mesh = Mesh(spec.warp.columns, spec.warp.rows)
+            mesh = mesh_of(spec.warp)
             return cls(0, 0, width, height, source_width, source_height, mesh)
         if spec.resize == "letterbox":
             gain = min(width / source_width, height / source_height)
@@ -53,13 +57,16 @@ class Placement:
 
     def to_source(self, boxes: Floats) -> Floats:
         """Input pixels to source pixels, clipped to the frame."""
-        origin = np.array((self.left, self.top) * 2, np.float32)
+        return self.from_content(boxes - np.array((self.left, self.top) * 2, np.float32))
+
+    def from_content(self, boxes: Floats) -> Floats:
+        """The rectangle's pixels to source pixels, clipped to the frame."""
         limit = np.array((self.source_width, self.source_height) * 2, np.float32)
         extent = np.array((self.width, self.height) * 2, np.float32)
         if self.mesh:
-            shares = (boxes - origin) / extent
+            shares = boxes / extent
             for axis, edges in enumerate(self.mesh):
                 shares[:, axis::2] = to_original(shares[:, axis::2], edges)
             return shares * limit
-        mapped: Floats = np.minimum(np.maximum((boxes - origin) * (limit / extent), 0), limit)
+        mapped: Floats = np.minimum(np.maximum(boxes * (limit / extent), 0), limit)
         return mapped

@@ -11,6 +11,7 @@ import onnx
 
 from yolo_edge.export.handover.decoding import Boxes
 from yolo_edge.export.handover.nodes import Tensor, joined
+from yolo_edge.export.handover.warping import unwarped, warped
 from yolo_edge.model.description import InputSpec
 from yolo_edge.support.arrays import Floats
 
@@ -27,13 +28,13 @@ class Span(NamedTuple):
 class Adapter:
     """`given` is what the other runtime makes of a frame, and `wanted` is the model's own input.
 
-    They have one size, unless the model wants its frames stretched. Moving the picture within the
-    input takes a batch of one.
+    They have one size, unless the model wants its frames stretched or warped. Moving the picture
+    within the input takes a batch of one. A warp takes the given input whole, with any padding.
     """
 
     def __init__(self, given: InputSpec, wanted: InputSpec) -> None:
         self._given, self._wanted = given, wanted
-        padded = given.resize == "letterbox"
+        padded = given.resize == "letterbox" and not wanted.warp
         self._stretches = padded and wanted.resize == "stretch"
         self._shifts = padded and not self._stretches and given.align != wanted.align
         self._repaints = padded and not self._stretches and given.pad != wanted.pad
@@ -53,12 +54,16 @@ class Adapter:
                 image = self._stretched(image, axis)
             elif self._shifts:
                 image = self._shifted(image, axis)
+        if wanted.warp:
+            image = warped(image, wanted.warp, given, wanted)
         if given.color != wanted.color:
             image = joined([image.channels(channel, channel + 1) for channel in (2, 1, 0)])
         return image if given.scale == wanted.scale else image * (wanted.scale / given.scale)
 
     def placed(self, boxes: Boxes) -> Boxes:
         """Boxes in the pixels of the model's input, moved to those of the given one."""
+        if warp := self._wanted.warp:
+            return unwarped(boxes, warp, self._given, self._wanted)
         if not (self._stretches or self._shifts):
             return boxes
         across, down = self._spans[_COLUMNS], self._spans[_ROWS]

@@ -10,7 +10,7 @@ from yolo_edge.export.handover.nodes import Tensor, joined
 from yolo_edge.export.handover.target import OtherRuntime
 from yolo_edge.model.description import InputSpec, Precision
 from yolo_edge.model.onnx_model import MODEL_FILE, OnnxModel
-from yolo_edge.support.thresholds import DEFAULT_CONF, DEFAULT_IOU, DEFAULT_MAX_DET
+from yolo_edge.support.thresholds import DEFAULT_IOU, DEFAULT_MAX_DET
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,8 @@ def _finish(_proto: onnx.ModelProto, model: OnnxModel) -> dict[str, str]:
 
 def _config(model: OnnxModel) -> str:
     description, batch, precision = model.description, model.build.max_batch, _precision(model)
-    spec, letterboxed = description.input, description.input.resize == "letterbox"
+    spec = TARGET.input(description.input)
+    letterboxed = spec.resize == "letterbox"
     properties: dict[str, object] = {
         "gpu-id": 0,
         "gie-unique-id": 1,
@@ -79,7 +80,7 @@ def _config(model: OnnxModel) -> str:
         "engine-create-func-name": "NvDsInferYoloCudaEngineGet",
     }
     every_class: dict[str, object] = {
-        "pre-cluster-threshold": description.conf or DEFAULT_CONF,
+        "pre-cluster-threshold": description.threshold,
         "nms-iou-threshold": DEFAULT_IOU,
         "topk": DEFAULT_MAX_DET,
     }
@@ -106,7 +107,7 @@ TARGET = OtherRuntime(
     input_name="input",
     output_name="output",
     takes_batches=True,
-    input=_input,
+    prepares=_input,
     output=_output,
     read=lambda output: output,
     finish=_finish,

@@ -18,7 +18,7 @@ from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.files import read_bytes, read_text, write_together
 from yolo_edge.support.limits import MAX_WEIGHT_BYTES
 from yolo_edge.support.stored import decode
-from yolo_edge.support.thresholds import DEFAULT_CONF, DEFAULT_IOU
+from yolo_edge.support.thresholds import DEFAULT_IOU
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def hand_over(name: str, model: OnnxModel, pictures: list[Picture], export_folde
     proto = target.graph_for(model)
     texts = target.finish(proto, model) | {_LICENCE_FILE: _licence(model)}
     texts["README.txt"] += f"\n{_CHECKING}"
-    conf = model.description.conf or DEFAULT_CONF
+    conf = model.description.threshold
     image = chosen_sample(model, pictures, conf)
     boxes = expected_boxes(proto, target, model, image, conf)
 

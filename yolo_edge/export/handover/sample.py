@@ -1,8 +1,5 @@
 """A picture and its boxes, with which to check a model in another runtime."""
 
-from typing import cast
-
-import cv2
 import msgspec
 import numpy as np
 import onnx
@@ -38,7 +35,7 @@ def chosen_sample(model: OnnxModel, pictures: list[Picture], conf: float) -> Pix
     """Of a few of the export's pictures, the one with the clearest objects. Else a photograph."""
     spec = model.description.input
     given = spread(pictures, _PICTURES_TRIED) or [Picture.read(SAMPLE_PHOTOGRAPH, spec)]
-    images = [_in_its_own_shape(picture) for picture in given]
+    images = [picture.in_its_own_shape().planes[0] for picture in given]
     found = detect(model.proto, model.description, [_picture(i, model) for i in images], conf)
     return images[np.argmax([np.square(own.confidence - conf).sum() for own in found])]
 
@@ -74,13 +71,3 @@ def _require_found(ours: Detections, theirs: Floats, target: OtherRuntime) -> No
 
 def _picture(image: Pixels, model: OnnxModel) -> Picture:
     return Picture.of("sample", Frame((image,)), model.description.input)
-
-
-def _in_its_own_shape(picture: Picture) -> Pixels:
-    """Undoes any stretching."""
-    width, height = picture.source_size
-    gain = max(picture.place.width / width, picture.place.height / height)
-    size = round(width * gain), round(height * gain)
-    if picture.spec.resize != "stretch":
-        return picture.content
-    return cast(Pixels, cv2.resize(picture.content, size))

@@ -9,6 +9,7 @@ from onnx import helper
 from yolo_edge.export.handover.adapting import Adapter
 from yolo_edge.export.handover.decoding import Boxes, decoded
 from yolo_edge.export.handover.nodes import Tensor
+from yolo_edge.export.handover.warping import before_warp
 from yolo_edge.model.description import InputSpec
 from yolo_edge.model.graph import declare, shapes
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
@@ -19,9 +20,10 @@ from yolo_edge.support.arrays import Floats
 class OtherRuntime:
     """Another runtime.
 
-    `input` gives what it makes of a frame for a model. `output` joins boxes and scores in the form
-    that it reads, and `read` takes one frame's output apart again into rows of x1, y1, x2, y2,
-    score and class. `finish` makes any last changes to the graph, and gives the other files.
+    `prepares` gives what it makes of a frame for an input with no warp. `output` joins boxes and
+    scores in the form that it reads, and `read` takes one frame's output apart again into rows of
+    x1, y1, x2, y2, score and class. `finish` makes any last changes to the graph, and gives the
+    other files.
     `engines` matches the files that it builds from the graph, and would reuse for another graph.
     """
 
@@ -29,11 +31,15 @@ class OtherRuntime:
     input_name: str
     output_name: str
     takes_batches: bool
-    input: Callable[[InputSpec], InputSpec]
+    prepares: Callable[[InputSpec], InputSpec]
     output: Callable[[Boxes, Tensor], Tensor]
     read: Callable[[Floats], Floats]
     finish: Callable[[onnx.ModelProto, OnnxModel], dict[str, str]]
     engines: str | None = None
+
+    def input(self, spec: InputSpec) -> InputSpec:
+        """What this runtime makes of a frame for a model's input. It knows no warp."""
+        return self.prepares(before_warp(spec))
 
     def graph_for(self, model: OnnxModel) -> onnx.ModelProto:
         """The model between this runtime's input and its output. What is added is all float32."""

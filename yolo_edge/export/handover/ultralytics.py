@@ -13,7 +13,7 @@ from yolo_edge.model import graph
 from yolo_edge.model.description import InputSpec
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.support.arrays import Floats
-from yolo_edge.support.thresholds import DEFAULT_CONF, DEFAULT_IOU
+from yolo_edge.support.thresholds import DEFAULT_IOU
 
 _NOTES = """\
 With Ultralytics:
@@ -47,7 +47,7 @@ def _read(output: Floats) -> Floats:
 
 def _finish(proto: onnx.ModelProto, model: OnnxModel) -> dict[str, str]:
     description = model.description
-    spec = _input(description.input)
+    spec = TARGET.input(description.input)
     metadata = {
         "task": "detect",
         # Ultralytics rounds the input's sides up to multiples of this.
@@ -62,7 +62,7 @@ def _finish(proto: onnx.ModelProto, model: OnnxModel) -> dict[str, str]:
         proto.metadata_props.add(key=key, value=str(value))
     _store_kernels_as_int8(proto)
     notes = _NOTES.format(
-        conf=description.conf or DEFAULT_CONF,
+        conf=description.threshold,
         iou=DEFAULT_IOU,
         height=spec.height,
         width=spec.width,
@@ -90,7 +90,7 @@ TARGET = OtherRuntime(
     input_name="images",
     output_name="output0",
     takes_batches=False,
-    input=_input,
+    prepares=_input,
     output=_output,
     read=_read,
     finish=_finish,
