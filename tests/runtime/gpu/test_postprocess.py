@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.rigs.kernel_cases import assert_same, on_one_gpu, random_frame
+from tests.rigs.kernel_cases import assert_same, on_one_gpu, random_frame, random_warp, with_warp
 from yolo_edge.detections import MAX_CANDIDATES, Thresholds
 from yolo_edge.model.activations import sigmoid
 from yolo_edge.model.codings import CODINGS
@@ -140,6 +140,14 @@ def cases(draw):
 @given(cases())
 def test_any_heads_and_thresholds(case):
     check(*case)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("unevenness", [0.3, 1.5])
+def test_boxes_go_back_through_a_warp_for_only_the_frame_that_it_suits(source, unevenness):
+    plain = describe(2, (5, 7))
+    description = with_warp(plain, random_warp(source[0] / source[1], unevenness=unevenness))
+    assert len(check(description, EVERYTHING, random_heads(description, batch=3))) > 50
 
 
 def test_no_candidates_in_one_frame_of_a_batch():

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
-from tests.rigs.kernel_cases import LAYOUTS, on_one_gpu, random_frame
+from tests.rigs.kernel_cases import LAYOUTS, on_one_gpu, random_frame, random_warp
 from yolo_edge.images.frames import Frame
-from yolo_edge.model.description import InputSpec
+from yolo_edge.model.description import WARP_STRIPS, InputSpec, Warp
 from yolo_edge.runtime.preprocess import preprocess
 from yolo_edge.support.errors import YoloEdgeError
 
@@ -53,7 +54,7 @@ def check(spec, *batches):
 def allowed_levels(frame, place):
     """Bit for bit, but where OpenCV itself rounds another way, in halving two channels."""
     halved = frame.planes[-1].shape == (2 * place.height, 2 * place.width, 2)
-    return 4 if halved else 0
+    return 4 if halved and not place.mesh else 0
 
 
 frames = st.builds(
@@ -140,6 +141,34 @@ def test_rows_that_weigh_nothing_are_left_out_whatever_lay_in_their_place(layout
     """90 rows to 10 is an odd whole factor, and so is 30 to 10. A frame of 100 fills the slot."""
     frames = [random_frame(96, height, layout, height, padding) for height in (100, 90, 60, 30)]
     check(InputSpec(40, 10), *([frame] for frame in frames))
+
+
+@on_one_gpu
+@given(specs, frames, st.integers(0, 3), st.sampled_from((0.3, 3)), frames)
+def test_any_warp_beside_a_plain_frame(spec, stored, turns, unevenness, other):
+    frame = stored.turned(turns)
+    warp = random_warp(frame.width / frame.height, spec.pad, unevenness)
+    # Each slot goes back to a format that it has had, after another has overwritten its memory.
+    check(structs.replace(spec, warp=warp), [frame, other], [other, frame], [frame, other])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("padding", [0, 5, 128])
+def test_a_warp_picks_its_own_rows_of_a_cameras_frames(layout, padding):
+    """1080 rows to 24 is an odd whole factor, at which an even resize reads other rows."""
+    wide, tall = (random_frame(*size, layout, 0, padding) for size in ((1920, 1080), (1080, 1920)))
+    frames = [wide, tall.turned(1), wide.turned(2), tall.turned(3), tall]
+    check(InputSpec(288, 24, "letterbox", warp=random_warp(16 / 9)), frames)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("steep_strip", [0, 7, 15])
+@pytest.mark.parametrize("width", [9, 300])
+def test_a_warp_with_nearly_all_of_the_frame_in_one_strip(layout, steep_strip, width):
+    ends = np.cumsum(np.where(np.arange(WARP_STRIPS) == steep_strip, 1, 1e-12))
+    edges = (0.0, *(ends / ends[-1]).tolist())
+    spec = InputSpec(width, 3, warp=Warp(1000, edges, edges))
+    check(spec, [random_frame(9000, 9, layout), random_frame(9000, 9, layout).turned(2)])
 
 
 def test_more_formats_than_are_remembered():

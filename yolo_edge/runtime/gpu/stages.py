@@ -71,11 +71,14 @@ class Postprocessor:
         anchors = sum(grid.cells for grid in grids)
         capacity = capacity_for(anchors * len(wanted))
         activation = description.class_activation
+        warp = description.input.warp
+        edges = np.array(warp.columns + warp.rows if warp else (), np.float32)
         self._description = description
         self._arguments = structs.DetectArgs(
             grids=gpu.upload(b"".join(map(bytes, grids))),
             wanted_classes=gpu.upload(wanted.tobytes()),
             frames=staging.address,
+            warp_edges=gpu.upload(edges.tobytes()) if warp else None,
             candidates=gpu.allocate(frames * capacity * 8),
             candidate_counts=gpu.allocate(self._counts.nbytes),
             shortlists=gpu.allocate(frames * 2 * MAX_CANDIDATES * 8),

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from ctypes import sizeof
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from yolo_edge.images.frames import PLANE_CHANNELS, Frame, turned_size
+from yolo_edge.images.warping import SUBPIXELS, Mesh, sample_points
 from yolo_edge.model.description import InputSpec
 from yolo_edge.model.placement import Placement
 from yolo_edge.runtime.gpu import structs
@@ -19,6 +21,7 @@ from yolo_edge.runtime.gpu.copiers import Copiers
 from yolo_edge.runtime.gpu.device import Gpu
 from yolo_edge.support.arrays import Indices, Pixels
 from yolo_edge.support.errors import YoloEdgeError
+from yolo_edge.support.values import Size
 
 _ALIGNMENT = 256
 _COLOUR_ONE = 1 << 10
@@ -36,12 +39,48 @@ class _Plan:
 
     info: bytes
     copies: list[Copy]
+    # A warp's points, each after its place in the slot, which other formats overwrite.
+    tables: list[tuple[Pixels, Pixels]]
     size: int
 
     def carry_out(self, frame: Frame) -> None:
         stored = frame.unturned() if frame.turns else frame
         for plane, copy in zip(stored.planes, self.copies, strict=True):
             copy(plane)
+        for target, table in self.tables:
+            np.copyto(target, table)
+
+
+@dataclass(frozen=True)
+class _Reads:
+    """What the kernel reads of one plane. `Plane` in frame.cuh explains the last two fields.
+
+    `rows` are the two that each output row blends, or None where copying all is less work.
+    With `firsts_only`, the second of each pair weighs nothing.
+    """
+
+    shape: tuple[int, ...]
+    rows: Indices | None
+    firsts_only: bool
+    points: NDArray[np.int32]
+    widest_gap: int
+
+    @classmethod
+    def of(cls, plane: Pixels, resized: Size, mesh: Mesh | None) -> "_Reads":
+        height = resized[1]
+        if mesh:
+            across, down = map(sample_points, mesh, resized, (plane.shape[1], len(plane)))
+            points, widest_gap = np.concatenate((across, down)), int(np.diff(across).max(initial=1))
+            upper_rows = down.astype(np.intp) // SUBPIXELS
+        else:
+            points, widest_gap = np.empty(0, np.int32), 0
+            upper_rows = _upper_rows(len(plane), height)
+        firsts_only = not mesh and _is_odd_multiple(len(plane), height)
+        can_pick = firsts_only or plane.flags.c_contiguous or _piece(plane) >= _LEAST_PIECE
+        if 2 * height >= len(plane) or not can_pick:
+            return cls(plane.shape, None, False, points, widest_gap)
+        rows = np.minimum(upper_rows[:, None] + (0, 1), len(plane) - 1).ravel()
+        return cls((len(rows), *plane.shape[1:]), rows, firsts_only, points, widest_gap)
 
 
 class Staging:
@@ -97,31 +136,42 @@ class _Slot:
         steps = _channels(frame)
         place = Placement.fit(frame.width, frame.height, self._spec)
         # The planes are copied as they lie in memory, and the kernel turns the picture.
+        resized = turned_size((place.width, place.height), frame.turns)
+        mesh = place.mesh and place.mesh.unturned(frame.turns)
         planes = frame.unturned().planes
-        _, resized_rows = turned_size((place.width, place.height), frame.turns)
-        chosen = [_rows_read(plane, resized_rows) for plane in planes]
-        shapes = [
-            plane.shape if rows is None else (len(rows), *plane.shape[1:])
-            for plane, rows in zip(planes, chosen, strict=True)
-        ]
-        sizes = (-(-math.prod(shape) // _ALIGNMENT) * _ALIGNMENT for shape in shapes)
+        reads = [_Reads.of(plane, resized, mesh) for plane in planes]
+        sizes = (_aligned(math.prod(read.shape)) + _aligned(read.points.nbytes) for read in reads)
         offsets = list(accumulate(sizes, initial=0))
         self._reserve(offsets[-1])
 
+        rectangle = (place.left, place.top, place.width, place.height)
         info = structs.FrameInfo(
-            place=astuple(place)[:-1], plane_count=len(shapes), turns=frame.turns
+            place=(*rectangle, frame.width, frame.height, bool(mesh)),
+            plane_count=len(planes),
+            turns=frame.turns,
         )
         info.yuv_to_bgr[:] = np.rint(frame.yuv_to_bgr() * _COLOUR_ONE).astype(int).ravel().tolist()
-        copies = []
-        for index, (shape, rows) in enumerate(zip(shapes, chosen, strict=True)):
-            height, width = planes[index].shape[:2]
-            offset, step = offsets[index], steps[index]
+        copies, tables = [], []
+        for index, (plane, read, step) in enumerate(zip(planes, reads, steps, strict=True)):
+            height, width = plane.shape[:2]
+            table_at = offsets[index]
+            pixels_at = table_at + _aligned(read.points.nbytes)
             info.planes[index] = structs.Plane(
-                self._address + offset, width, height, width * step, step, rows is not None
+                pixels=self._address + pixels_at,
+                points=self._address + table_at if mesh else None,
+                width=width,
+                height=height,
+                pitch=width * step,
+                step=step,
+                paired=read.rows is not None,
+                widest_gap=read.widest_gap,
             )
-            target = self._memory[offset:][: math.prod(shape)].reshape(shape)
-            copies.append(_copier(planes[index], rows, target))
-        return _Plan(bytes(info), copies, offsets[-1])
+            target = self._memory[pixels_at:][: math.prod(read.shape)].reshape(read.shape)
+            copies.append(_copier(plane, read, target))
+            if mesh:
+                table = read.points.view(np.uint8)
+                tables.append((self._memory[table_at:][: len(table)], table))
+        return _Plan(bytes(info), copies, tables, offsets[-1])
 
     def _reserve(self, size: int) -> None:
         if size > len(self._memory):
@@ -144,17 +194,15 @@ def _channels(frame: Frame) -> tuple[int, ...]:
     return expected
 
 
-def _rows_read(plane: Pixels, height: int) -> Indices | None:
-    """The two rows that each output row blends, where copying only those is less work.
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
 
-    This is `taps_of` in preprocess.cuh.
-    """
-    can_pick = plane.flags.c_contiguous or _piece(plane) >= _LEAST_PIECE
-    if 2 * height >= len(plane) or not (can_pick or _is_odd_multiple(len(plane), height)):
-        return None
+
+def _upper_rows(rows: int, height: int) -> Indices:
+    """The first row that each output row blends in an even resize: `taps_of` in preprocess.cuh."""
     odd = np.arange(1, 2 * height, 2, dtype=np.float32)
-    centres = (odd * np.float32(len(plane)) - np.float32(height)) / np.float32(2 * height)
-    return (centres.astype(np.intp)[:, None] + (0, 1)).ravel()
+    centres = (odd * np.float32(rows) - np.float32(height)) / np.float32(2 * height)
+    return centres.astype(np.intp)
 
 
 def _is_odd_multiple(rows: int, height: int) -> bool:
@@ -169,11 +217,12 @@ def _piece(plane: Pixels) -> int:
     return math.gcd(pitch, row.size) if row.flags.c_contiguous and pitch >= row.size else 0
 
 
-def _copier(like: Pixels, rows: Indices | None, target: Pixels) -> Copy:
-    """What copies `rows` (None: all) of any plane with the shape and strides of `like`."""
+def _copier(like: Pixels, read: _Reads, target: Pixels) -> Copy:
+    """What copies the rows that are read, of any plane with the shape and strides of `like`."""
+    rows = read.rows
     if rows is None:
         return partial(np.copyto, target)
-    if _is_odd_multiple(len(like), len(rows) // 2):
+    if read.firsts_only:
         step, firsts = 2 * len(like) // len(rows), target[::2]
         return lambda plane: np.copyto(firsts, plane[step // 2 :: step])
     # In its default mode, `take` copies through a buffer of its own.

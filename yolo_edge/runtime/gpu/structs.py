@@ -9,11 +9,14 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class Plane(Structure):
-    _fields_ = _fields(c_void_p, "pixels") + _fields(c_int, "width height pitch step paired")
+    _fields_ = (
+        *_fields(c_void_p, "pixels points"),
+        *_fields(c_int, "width height pitch step paired widest_gap"),
+    )
 
 
 class FramePlacement(Structure):
-    _fields_ = _fields(c_int, "left top width height source_width source_height")
+    _fields_ = _fields(c_int, "left top width height source_width source_height warped")
 
 
 class FrameInfo(Structure):
@@ -44,8 +47,8 @@ class HeadGrid(Structure):
 
 class DetectArgs(Structure):
     _fields_ = (
-        *_fields(c_void_p, "grids wanted_classes frames candidates candidate_counts shortlists"),
-        *_fields(c_void_p, "kept_boxes kept_classes"),
+        *_fields(c_void_p, "grids wanted_classes frames warp_edges candidates candidate_counts"),
+        *_fields(c_void_p, "shortlists kept_boxes kept_classes"),
         *_fields(c_void_p, "found_boxes found_scores found_classes found_counts"),
         *_fields(c_int, "anchor_count class_count wanted_count capacity max_candidates max_det"),
         *_fields(c_int, "box_coding distance_bins objectness activation diou agnostic"),

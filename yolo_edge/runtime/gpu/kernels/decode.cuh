@@ -19,6 +19,7 @@ struct DetectArgs {
     const HeadGrid* grids;
     const int* wanted_classes;
     const FrameInfo* frames;
+    const float* warp_edges;  // the columns and then the rows of the model's warp, if it has one
     Key* candidates;             // (batch, capacity)
     unsigned* candidate_counts;  // may exceed the capacity; zero between frames
     Key* shortlists;             // (batch, 2 * max_candidates)

@@ -1,11 +1,12 @@
 // Frames in pinned host memory to the network's input. The CPU twin is runtime/preprocess.py,
-// so the arithmetic is that of OpenCV's 8-bit resize and colour transform.
+// so the arithmetic is that of OpenCV's 8-bit resize, remap and colour transform.
 #pragma once
 #include "frame.cuh"
 
 constexpr int PREPROCESS_THREADS = 256;
 constexpr int SPAN_BYTES = PREPROCESS_THREADS * sizeof(uint4);
 constexpr float WEIGHT_ONE = 2048;
+constexpr int SUBPIXELS = 32;
 constexpr int COLOUR_BITS = 10;
 
 struct PreprocessArgs {
@@ -43,13 +44,36 @@ __device__ __forceinline__ Taps taps_of(int index, int size, int source_size) {
             __float2int_rn((1 - part) * WEIGHT_ONE), __float2int_rn(part * WEIGHT_ONE)};
 }
 
+__device__ __forceinline__ Taps taps_at(int point, int source_size) {
+    const int whole = point / SUBPIXELS, weight = point % SUBPIXELS * (int(WEIGHT_ONE) / SUBPIXELS);
+    return {whole, min(whole + 1, source_size - 1), int(WEIGHT_ONE) - weight, weight};
+}
+
+// The taps of one output row, of a pass's first and last columns, and of this thread's column.
+struct PassTaps {
+    Taps down, first, last, own;
+};
+
+__device__ __forceinline__ PassTaps taps_of_pass(const Plane& plane, Extent resized, int row,
+                                                 int first, int last) {
+    const int own = min(first + int(threadIdx.x), last);
+    if (const int* const points = plane.points)
+        return {taps_at(points[resized.width + row], plane.height),
+                taps_at(points[first], plane.width), taps_at(points[last], plane.width),
+                taps_at(points[own], plane.width)};
+    return {taps_of(row, resized.height, plane.height), taps_of(first, resized.width, plane.width),
+            taps_of(last, resized.width, plane.width), taps_of(own, resized.width, plane.width)};
+}
+
 // How many output columns can be fed from one span of each plane.
 __device__ __forceinline__ int columns_per_pass(const FrameInfo& frame, Extent resized) {
     int columns = PREPROCESS_THREADS;
     for (int index = 0; index < frame.plane_count; ++index) {
         const Plane& plane = frame.planes[index];
         const int spare_pixels = (SPAN_BYTES - 16) / plane.step - 4;
-        columns = min(columns, 1 + spare_pixels * resized.width / plane.width);
+        const int gaps = plane.points ? spare_pixels * SUBPIXELS / plane.widest_gap
+                                      : spare_pixels * resized.width / plane.width;
+        columns = min(columns, 1 + gaps);
     }
     return columns;
 }
@@ -58,9 +82,10 @@ __device__ __forceinline__ int columns_per_pass(const FrameInfo& frame, Extent r
 // Host memory is uncached on Orin and behind PCIe elsewhere, so bytes are never read one by one.
 __device__ __forceinline__ Window fetch(const Plane& plane, Extent resized, int row,
                                         int first, int last, uint4 (*spans)[PREPROCESS_THREADS]) {
-    const Taps down = taps_of(row, resized.height, plane.height);
-    const int begin = taps_of(first, resized.width, plane.width).first * plane.step;
-    const int end = (taps_of(last, resized.width, plane.width).second + 1) * plane.step;
+    const PassTaps taps = taps_of_pass(plane, resized, row, first, last);
+    const Taps down = taps.down;
+    const int begin = taps.first.first * plane.step;
+    const int end = (taps.last.second + 1) * plane.step;
     const size_t upper = size_t(plane.paired ? 2 * row : down.first) * plane.pitch;
     const size_t lower = size_t(plane.paired ? 2 * row + 1 : down.second) * plane.pitch;
 
@@ -73,7 +98,7 @@ __device__ __forceinline__ Window fetch(const Plane& plane, Extent resized, int 
     spans[0][threadIdx.x] = upper_bytes;
     spans[1][threadIdx.x] = lower_bytes;
 
-    Taps across = taps_of(min(first + int(threadIdx.x), last), resized.width, plane.width);
+    Taps across = taps.own;
     across.first = across.first * plane.step - begin;
     across.second = across.second * plane.step - begin;
     return {reinterpret_cast<const unsigned char*>(spans[0]) + (upper + begin) % 16,
@@ -103,10 +128,12 @@ __device__ __forceinline__ int blend_row(const unsigned char* row, const Taps& a
     return (left * across.first_weight + right * across.second_weight) >> 4;
 }
 
-__device__ __forceinline__ int blend(const Window& window) {
-    const int upper = blend_row(window.upper, window.across) * window.down.first_weight >> 16;
-    const int lower = blend_row(window.lower, window.across) * window.down.second_weight >> 16;
-    return (upper + lower + 2) >> 2;
+__device__ __forceinline__ int blend(const Window& window, bool warped) {
+    const int upper = blend_row(window.upper, window.across) * window.down.first_weight;
+    const int lower = blend_row(window.lower, window.across) * window.down.second_weight;
+    // OpenCV's resize drops each row's low bits before it adds them. Its remap does not.
+    const int quarters = warped ? (upper + lower) >> 16 : (upper >> 16) + (lower >> 16);
+    return (quarters + 2) >> 2;
 }
 
 __device__ __forceinline__ int mix_colour(const int* row, int y, int u, int v) {
@@ -179,7 +206,8 @@ __device__ __forceinline__ void fill_input(const PreprocessArgs& args, Preproces
 
             const int column = first + threadIdx.x;
             if (column <= last) {
-                const int a = blend(windows[0]), b = blend(windows[1]), c = blend(windows[2]);
+                const int a = blend(windows[0], place.warped), b = blend(windows[1], place.warped),
+                          c = blend(windows[2], place.warped);
                 const size_t offset = offset_of(frame, resized, row, column, args.width);
                 const bool yuv = frame.plane_count > 1;
                 const int* const mix = frame.yuv_to_bgr;

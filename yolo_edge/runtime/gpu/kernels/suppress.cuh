@@ -11,6 +11,7 @@ constexpr int CHUNK = 256;
 constexpr int CHUNK_WORDS = CHUNK / WARP;
 constexpr int THREADS_PER_BOX = RANKING_THREADS / CHUNK;
 constexpr float TINY = 1e-12f;
+constexpr int WARP_STRIPS = 16;  // of a model's uneven resize, not of a warp of threads
 
 // A chunk's boxes, in input pixels. Each of a box's threads decodes one of its edges.
 struct Chunk {
@@ -45,8 +46,24 @@ __device__ __forceinline__ bool clash(const DetectArgs& args, float4 a, float4 b
     return overlap - powf(apart / fmaxf(diagonal, TINY), args.nms_beta) > args.iou;
 }
 
-__device__ __forceinline__ float4 to_source(float4 box, const FramePlacement& place) {
+// From a share of the warped input to a share of the frame, as in images/warping.py.
+__device__ __forceinline__ float to_original(float share, const float* edges) {
+    const float strips = fminf(fmaxf(share, 0), 1) * WARP_STRIPS;
+    const int strip = min(int(strips), WARP_STRIPS - 1);
+    const float part = strips - strip;
+    return edges[strip] * (1 - part) + edges[strip + 1] * part;
+}
+
+__device__ __forceinline__ float4 to_source(const DetectArgs& args, float4 box,
+                                            const FramePlacement& place) {
     const float right = place.source_width, bottom = place.source_height;
+    if (place.warped) {
+        const float *columns = args.warp_edges, *rows = columns + WARP_STRIPS + 1;
+        return make_float4(to_original(box.x / place.width, columns) * right,
+                           to_original(box.y / place.height, rows) * bottom,
+                           to_original(box.z / place.width, columns) * right,
+                           to_original(box.w / place.height, rows) * bottom);
+    }
     const float gain_x = right / place.width, gain_y = bottom / place.height;
     return make_float4(fminf(fmaxf((box.x - place.left) * gain_x, 0), right),
                        fminf(fmaxf((box.y - place.top) * gain_y, 0), bottom),
@@ -139,7 +156,7 @@ __device__ __forceinline__ void settle_chunk(const DetectArgs& args, Chunk& chun
         if ((alive >> lane & 1) && rank < args.max_det) {
             args.kept_boxes[base + rank] = chunk.boxes()[own];
             args.kept_classes[base + rank] = chunk.classes[own];
-            mapped = to_source(chunk.boxes()[own], chunk.place);
+            mapped = to_source(args, chunk.boxes()[own], chunk.place);
         }
         const bool has_area = mapped.z > mapped.x && mapped.w > mapped.y;
         const unsigned visible = __ballot_sync(ALL_LANES, has_area);
