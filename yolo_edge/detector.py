@@ -234,6 +234,12 @@ def _build_options(
         sizes = [each for size in sizes for each in input_sizes(size, chosen.tile)]
     if batch and not model.keeps_box_arithmetic:
         build = structs.replace(build, max_batch=batch)
+    if warp := model.description.input.warp:
+        # The frames that it suits have the model's own size, so only the others are fitted.
+        expected = [build.frame_size] if frame_sizes is None and build.frame_size else sizes
+        others = [size for size in expected if not warp.suits(*size)]
+        fit = fitted_size(model.description, others) if others else None
+        return structs.replace(build, frame_size=fit)
     if frame_sizes is not None:
         build = structs.replace(build, frame_size=fitted_size(model.description, sizes))
     return build

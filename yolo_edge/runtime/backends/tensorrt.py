@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 def _open(model: "OnnxModel", thresholds: "Thresholds", folder: Path | None) -> "Backend":
     from yolo_edge.engines.engine import load_engine
     from yolo_edge.runtime.gpu import open_tensorrt
-    from yolo_edge.runtime.gpu.fitting import FittedBackend
     from yolo_edge.runtime.gpu.verification import verify_once
+    from yolo_edge.runtime.gpu.warped import open_for_frames
 
     def open_at_its_size(sized: "OnnxModel") -> "Backend":
         def load(engine: Path) -> "Backend":
@@ -24,7 +24,7 @@ def _open(model: "OnnxModel", thresholds: "Thresholds", folder: Path | None) -> 
 
         return load_engine(sized, folder, load)
 
-    return FittedBackend.around(model, open_at_its_size)
+    return open_for_frames(model, open_at_its_size)
 
 
 def _missing() -> str | None:

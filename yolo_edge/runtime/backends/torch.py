@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 def _open(model: "OnnxModel", thresholds: "Thresholds", _: Path | None) -> "Backend":
     from yolo_edge.runtime.gpu import open_torch
-    from yolo_edge.runtime.gpu.fitting import FittedBackend
+    from yolo_edge.runtime.gpu.warped import open_for_frames
 
-    return FittedBackend.around(model, lambda sized: open_torch(sized, thresholds))
+    return open_for_frames(model, lambda sized: open_torch(sized, thresholds))
 
 
 def _missing() -> str | None:
