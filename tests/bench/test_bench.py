@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 from tests.hardware.jetson.boards import GPU_BRAKE, write, write_board
 from tests.rigs.doubles import fake_gpu  # noqa: F401
 from tests.rigs.environment import data, yolo_edge
-from tests.rigs.kernel_cases import small_model
+from tests.rigs.kernel_cases import random_warp, small_model, with_warp
 from tests.rigs.networks import cfg, conv, head, random_model
 from yolo_edge import Detector
 from yolo_edge.bench.compare import BenchPlan, compare
@@ -130,6 +131,21 @@ def test_a_gpu_gives_its_own_stages_and_batches_the_streams(small, tmp_path, mon
     assert batches == {1, 2, 3}
     assert f"GPU {report.hardware.gpu}" in render(report)
     assert "SM 8.7" in report.hardware.gpu
+
+
+@pytest.mark.usefixtures("one_process")
+def test_a_warped_model_is_timed_on_frames_of_its_cameras_shape(small, tmp_path, caplog):
+    model = small_model()
+    warped = replace(model, description=with_warp(model.description, random_warp(9 / 16)))
+    warped.save(path := tmp_path / "warped.onnx")
+    plan = BenchPlan(BenchSettings(0.9, 0.45, 10, 1, 0.001), backend="reference")
+    report = compare([small, path], plan)
+    assert (report.frames.width, report.frames.height) == (1080, 1920)
+    assert report.results[1].input == (64, 48)
+    assert "without its warp" not in caplog.text
+
+    compare([path], replace(plan, frame_size=(64, 36)))
+    assert "without its warp" in caplog.text
 
 
 def test_the_built_in_photographs_give_a_real_model_work():

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
@@ -16,7 +17,7 @@ from yolo_edge.bench.footage import load_frames
 from yolo_edge.bench.machine import find_hardware, gpu_memory_mb
 from yolo_edge.bench.meter import Meter
 from yolo_edge.bench.report import BenchReport, BenchResult, BenchSettings, FrameSet, Throughput
-from yolo_edge.bench.tasks import Job, measure, prepare, score_on
+from yolo_edge.bench.tasks import Job, measure, prepare, score_on, warp_of
 from yolo_edge.bench.timing import Timing
 from yolo_edge.datasets import Dataset, load_dataset, usable_samples
 from yolo_edge.detections import Thresholds
@@ -25,10 +26,12 @@ from yolo_edge.loading.options import ModelOptions
 from yolo_edge.runtime.backends import AUTO, registered
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.limits import MAX_INPUT_SIDE, require_within
+from yolo_edge.support.values import Size
 
 log = logging.getLogger(__name__)
 
 _IDLE_READINGS = 5
+_FULL_HD = (1920, 1080)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class BenchPlan:
     settings: BenchSettings
     source: Path | None = None
     data: Path | None = None
-    frame_size: tuple[int, int] = (1920, 1080)
+    frame_size: Size | None = None
     backend: str = AUTO
     overrides: ModelOptions = field(default_factory=ModelOptions)
     root: Path = Path("/")
@@ -50,13 +53,15 @@ def compare(models: Sequence[Path], plan: BenchPlan) -> BenchReport:
     idle_watts = _idle_watts(plan.root) if hardware.board else None
     # What can be refused is refused before the first model takes its minutes.
     Thresholds(plan.settings.conf, plan.settings.iou, plan.settings.max_det)
-    require_within("--frame-size", max(plan.frame_size), "pixels along a side", MAX_INPUT_SIDE)
+    if plan.frame_size:
+        require_within("--frame-size", max(plan.frame_size), "pixels along a side", MAX_INPUT_SIDE)
     paths = [find_model(model) for model in models] or [find_model(None)]
     dataset = load_dataset(plan.data) if plan.data else None
+    frame_size = plan.frame_size or _usual_frame_size(paths, plan.overrides)
     results, failures = [], {}
     with TemporaryDirectory() as folder:
         frames = Path(folder) / "frames.npy"
-        frame_set = _save_frames(frames, plan, dataset)
+        frame_set = _save_frames(frames, frame_size, plan, dataset)
         for path in paths:
             log.info("Timing %s", path)
             job = Job(path, frames, plan.settings, plan.backend, plan.overrides, plan.root)
@@ -84,16 +89,27 @@ def _idle_watts(root: Path) -> float | None:
     return meter.watts
 
 
-def _save_frames(path: Path, plan: BenchPlan, dataset: Dataset | None) -> FrameSet:
+def _usual_frame_size(models: Sequence[Path], overrides: ModelOptions) -> Size:
+    """Full HD, or the shape of the first warped model's camera with as long a side."""
+    for model in models:
+        with suppress(YoloEdgeError):  # It fails again when it is timed, and is reported then.
+            if warp := in_child(partial(warp_of, model, overrides), quiet=True):
+                long = max(_FULL_HD)
+                short = max(round(long * min(warp.aspect, 1 / warp.aspect)), 1)
+                return (long, short) if warp.aspect > 1 else (short, long)
+    return _FULL_HD
+
+
+def _save_frames(path: Path, size: Size, plan: BenchPlan, dataset: Dataset | None) -> FrameSet:
     source: Path | list[Path] | None = plan.source
     if dataset:
         # This also reports damaged images.
         samples = usable_samples(dataset, dataset.scoring_split())
         source = source or [sample.image for sample in samples]
-    frames = load_frames(source, plan.frame_size)
+    frames = load_frames(source, size)
     np.save(path, frames)
     origin = plan.source or plan.data
-    return FrameSet(str(origin) if origin else None, len(frames), *plan.frame_size)
+    return FrameSet(str(origin) if origin else None, len(frames), *size)
 
 
 def _bench(

@@ -3,6 +3,7 @@
 Whatever this module imports counts towards the start-up time.
 """
 
+import logging
 import time
 from dataclasses import dataclass, field
 from itertools import count, cycle, islice
@@ -18,7 +19,9 @@ from yolo_edge.bench.timing import Timing, time_calls
 from yolo_edge.detections import SCORING_CONF
 from yolo_edge.detector import Detector
 from yolo_edge.hardware.jetson import find_board
+from yolo_edge.loading.models import load_model
 from yolo_edge.loading.options import ModelOptions
+from yolo_edge.model.description import Warp
 from yolo_edge.model.resizing import fitted_size
 from yolo_edge.runtime.backend import MAX_DEFAULT_BATCH, one_ahead
 from yolo_edge.runtime.backends import AUTO, registered, tensorrt
@@ -27,6 +30,8 @@ from yolo_edge.support.values import Size
 
 if TYPE_CHECKING:
     from yolo_edge.datasets import Dataset
+
+log = logging.getLogger(__name__)
 
 _FRAMES_FOR_P99 = 100
 
@@ -90,11 +95,23 @@ class Measured:
     gpu_memory_mb: float | None
 
 
+def warp_of(model: Path, overrides: ModelOptions) -> Warp | None:
+    return load_model(model, overrides).onnx.description.input.warp
+
+
 def prepare(job: Job) -> Prepared:
     """Fills the caches and builds every engine, which must not weigh on the measurements."""
     with job.open() as detector:
         detector(job.first_frame())
         first_boxes_at = time.monotonic()
+    warp = detector.description.input.warp
+    if warp and not warp.suits(*job.frame_size()):
+        log.warning(
+            "%s is timed without its warp, which is for frames %.2f times as wide as they are "
+            "high. Pass a --frame-size of that shape to time it as its camera runs it.",
+            job.model,
+            warp.aspect,
+        )
     if registered()[detector.backend].is_gpu and job.settings.streams > 1:
         job.open_for_streams().close()
     dla_core = detector.build.dla_core if detector.backend == tensorrt.BACKEND.name else None
