@@ -11,10 +11,13 @@ import onnx
 import pytest
 from msgspec import structs
 
+from tests.calibration.samples import smooth_image
 from tests.engines.samples import environment, tensorrt_folder
 from tests.rigs import foreign, networks
 from tests.rigs.environment import ROOT, TOOLS, data, require, yolo_edge
+from tests.rigs.warping import random_warp, with_warp
 from yolo_edge import Detector
+from yolo_edge.calibration.pictures import Picture
 from yolo_edge.darknet.onnx_writer import write_onnx
 from yolo_edge.detections import Thresholds
 from yolo_edge.detections.boxes import iou
@@ -27,7 +30,7 @@ from yolo_edge.loading.models import load_model
 from yolo_edge.loading.options import ModelOptions
 from yolo_edge.model import graph
 from yolo_edge.model.codings import CODINGS
-from yolo_edge.model.description import InputSpec
+from yolo_edge.model.description import WARP_STRIPS, InputSpec, Warp
 from yolo_edge.runtime.decode import decode, likely_anchors
 from yolo_edge.runtime.preprocess import preprocess
 from yolo_edge.runtime.reference import cpu_session
@@ -39,6 +42,11 @@ REAL = {
     "11": "models/yolo11n.onnx",
     "detr": "detr/deimv2_atto.onnx",
 }
+# Smooth, so that a model which was not trained with it still finds objects.
+_EVEN = np.linspace(0, 1, WARP_STRIPS + 1)
+STREET_WARP = Warp(
+    16 / 9, *(tuple((_EVEN + bend * _EVEN * (1 - _EVEN)).tolist()) for bend in (0.3, -0.3))
+)
 
 
 def darknet(head=None, **changes):
@@ -113,6 +121,30 @@ def test_a_letterbox_is_undone_for_a_model_that_stretches(shape):
     assert_same_in_both(darknet(), noise(*shape), atol=0.01)
 
 
+@pytest.mark.parametrize("aspect", [16 / 9, 3 / 4])
+@pytest.mark.parametrize("kind", ["darknet", "11", "yolox"])
+def test_a_warp_is_part_of_the_graph(tmp_path, kind, aspect):
+    model = darknet()
+    if kind != "darknet":
+        foreign.write(tmp_path / "m.onnx", kind, names=list(foreign.NAMES))
+        model = load_model(tmp_path / "m.onnx", ModelOptions()).onnx
+    model = with_warp(model, random_warp(aspect))
+    given = ultralytics.TARGET.input(model.description.input)
+    assert given.warp is None
+    assert given.width > model.description.input.width
+    assert given.width / given.height == pytest.approx(aspect, rel=0.01)
+    assert_same_in_both(model, smooth_image(0, (given.width, given.height)), atol=0.005)
+
+
+@pytest.mark.parametrize("aspect", [3, 0.5])
+def test_the_sample_for_a_warp_has_its_cameras_shape(tmp_path, aspect):
+    model = with_warp(darknet(), random_warp(aspect))
+    square = Picture.of("square", Frame((noise(32, 32),)), model.description.input)
+    folder = hand_over("ultralytics", model, [square], tmp_path)
+    assert model.description.input.warp.suits(*read_image(folder / "sample.png").shape[1::-1])
+    assert "one camera's view" in (folder / "README.txt").read_text()
+
+
 def test_a_black_sky_is_not_taken_for_padding():
     image = noise(20, 32)
     image[:8] = 0
@@ -133,6 +165,10 @@ def exports(tmp_path_factory):
     options = {"int8": True, "calib": root / "list.txt", "max_drop": 20, "batch": 2}
     folders["int8"] = export(data(REAL["darknet"]), output=root / "int8", **options).folder
     export(folders["int8"], for_="ultralytics")
+    yolox = load_model(data(REAL["yolox"]), ModelOptions(size=(416, 256))).onnx
+    with_warp(yolox, STREET_WARP).save(source := root / "warped.onnx")
+    options = {"fp32": True, "batch": 2, "for_": "ultralytics"}
+    folders["warped"] = export(source, output=root / "warped", **options).folder
     for folder in folders.values():
         export(folder, for_="deepstream")
     return folders
@@ -165,7 +201,7 @@ def test_ultralytics_finds_our_boxes(exports, tmp_path):
         assert_finds_our_boxes(rows, folder, "ultralytics")
 
 
-@pytest.mark.parametrize("name", ["darknet", "yolox", "11", "int8"])
+@pytest.mark.parametrize("name", ["darknet", "yolox", "11", "int8", "warped"])
 def test_opencv_finds_our_boxes(exports, name):
     path = exports[name] / "ultralytics/model.onnx"
     metadata = {entry.key: entry.value for entry in onnx.load(path).metadata_props}
@@ -186,7 +222,7 @@ def test_opencv_finds_our_boxes(exports, name):
     assert_finds_our_boxes(found, exports[name], "ultralytics")
 
 
-@pytest.mark.parametrize("name", [*REAL, "int8"])
+@pytest.mark.parametrize("name", [*REAL, "int8", "warped"])
 def test_deepstreams_steps_as_its_config_states_them_find_our_boxes(exports, name):
     folder, config = exports[name] / "deepstream", configparser.ConfigParser()
     config.read(folder / "config_infer_primary.txt")
@@ -224,13 +260,21 @@ def test_int8_stays_in_the_network_and_tensorrt_reads_the_graph(exports, target)
     assert pairs[0] == pairs[1] != set()
     heads = [output.name for output in own.graph.output]
     assert not any("Quantize" in node.op_type for node in graph.nodes_after(proto.graph, heads))
+    assert_tensorrt_reads(exports["int8"] / target / "model.onnx")
+
+
+def test_tensorrt_reads_a_graph_with_a_warp(exports):
+    assert_tensorrt_reads(exports["warped"] / "deepstream/model.onnx")
+
+
+def assert_tensorrt_reads(path):
     script = (
         "import sys, tensorrt_rtx as trt\n"
         "builder = trt.Builder(logger := trt.Logger(trt.Logger.ERROR))\n"
         "parser = trt.OnnxParser(network := builder.create_network(0), logger)\n"
         "assert parser.parse_from_file(sys.argv[1])\n"
     )
-    command = [sys.executable, "-c", script, exports["int8"] / target / "model.onnx"]
+    command = [sys.executable, "-c", script, path]
     subprocess.run(command, env=environment(tensorrt_folder("rtx")), check=True)
 
 

@@ -27,6 +27,10 @@ _CHECKING = f"""\
 {_EXPECTED_FILE} lists the boxes that this runtime should find in {_SAMPLE_FILE}, in its pixels.
 Expect differences of a few pixels, and of a few hundredths in the scores, or a tenth in INT8.
 """
+_WARPING = """\
+This model was made for one camera's view, and its input has that camera's shape. The graph enlarges
+parts of the picture and maps the boxes back, so give it whole frames as they are.
+"""
 
 
 class ExpectedResults(msgspec.Struct):
@@ -58,6 +62,10 @@ def hand_over(name: str, model: OnnxModel, pictures: list[Picture], export_folde
     model = for_engine(model)
     proto = target.graph_for(model)
     texts = target.finish(proto, model) | {_LICENCE_FILE: _licence(model)}
+    if model.description.input.warp:
+        texts["README.txt"] += f"\n{_WARPING}"
+        # Only a picture of the camera's shape goes through the warp in both runtimes.
+        pictures = [picture for picture in pictures if picture.place.mesh]
     texts["README.txt"] += f"\n{_CHECKING}"
     conf = model.description.threshold
     image = chosen_sample(model, pictures, conf)

@@ -10,8 +10,9 @@ from yolo_edge.datasets.dataset import spread
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.detections.boxes import iou
 from yolo_edge.export.handover.target import OtherRuntime
-from yolo_edge.images.files import SAMPLE_PHOTOGRAPH
+from yolo_edge.images.files import SAMPLE_PHOTOGRAPH, read_image
 from yolo_edge.images.frames import Frame
+from yolo_edge.model.description import InputSpec
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.runtime.postprocess import suppress
 from yolo_edge.runtime.reference import cpu_session
@@ -34,7 +35,7 @@ class ExpectedBox(msgspec.Struct):
 def chosen_sample(model: OnnxModel, pictures: list[Picture], conf: float) -> Pixels:
     """Of a few of the export's pictures, the one with the clearest objects. Else a photograph."""
     spec = model.description.input
-    given = spread(pictures, _PICTURES_TRIED) or [Picture.read(SAMPLE_PHOTOGRAPH, spec)]
+    given = spread(pictures, _PICTURES_TRIED) or [_photograph(spec)]
     images = [picture.in_its_own_shape().planes[0] for picture in given]
     found = detect(model.proto, model.description, [_picture(i, model) for i in images], conf)
     return images[np.argmax([np.square(own.confidence - conf).sum() for own in found])]
@@ -67,6 +68,17 @@ def _require_found(ours: Detections, theirs: Floats, target: OtherRuntime) -> No
             f"The graph for {target.title} finds only {found} of the {len(ours)} clear objects "
             "that the model finds in the sample picture, so it was not written."
         )
+
+
+def _photograph(spec: InputSpec) -> Picture:
+    """For a warp, the middle of it that has the camera's shape."""
+    image = read_image(SAMPLE_PHOTOGRAPH)
+    if spec.warp:
+        height, width = image.shape[:2]
+        left = max(0, round((width - height * spec.warp.aspect) / 2))
+        top = max(0, round((height - width / spec.warp.aspect) / 2))
+        image = image[top : height - top, left : width - left]
+    return Picture.of("sample", Frame((image,)), spec)
 
 
 def _picture(image: Pixels, model: OnnxModel) -> Picture:
