@@ -1,10 +1,12 @@
 """The files in formats/ were written by the release of their version. Never write them again."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.loading.checkpoint import Checkpoint
@@ -14,6 +16,8 @@ from yolo_edge.model.onnx_model import OnnxModel
 ONNX = Path(__file__).with_name("formats") / "version-1.onnx"
 CHECKPOINT = ONNX.with_suffix(".safetensors")
 GRAPH_CHECKPOINT = CHECKPOINT.with_stem("version-2-run")
+WARPED, WARPED_CHECKPOINT = ONNX.with_stem("version-4"), CHECKPOINT.with_stem("version-3")
+EVEN = [edge / 16 for edge in range(17)]
 
 
 @pytest.mark.parametrize("path", [ONNX, CHECKPOINT], ids=["onnx", "checkpoint"])
@@ -81,6 +85,61 @@ def test_version_3_opens_whole_and_detects_over_its_own_threshold():
         found = detector((np.arange(40 * 60 * 3) % 251).astype(np.uint8).reshape(40, 60, 3))
     assert len(found) == 20
     np.testing.assert_allclose(found.confidence[:3], (0.4712, 0.4643, 0.4633), atol=1e-3)
+
+
+@pytest.mark.parametrize("path", [WARPED, WARPED_CHECKPOINT], ids=["onnx", "checkpoint"])
+def test_the_first_versions_with_a_warp_open_whole_and_detect_as_they_did(path):
+    with Detector(path, backend="reference") as detector:
+        found = detector((np.arange(40 * 60 * 3) % 251).astype(np.uint8).reshape(40, 60, 3))
+    warp = detector.description.input.warp
+    assert (warp.aspect, warp.columns[8], warp.rows[8]) == (1.5, 0.25, 0.625)
+    assert len(found) == 111
+    np.testing.assert_allclose(found.xyxy[0], (0, 9.26, 46.50, 31.21), atol=0.02)
+    np.testing.assert_allclose(found.confidence[:3], (0.4767, 0.4725, 0.4515), atol=1e-3)
+
+
+def test_version_2_of_the_calibrated_ranges_has_the_warp():
+    model = OnnxModel.load(WARPED)
+    assert model.calibrated_on.warp == model.description.input.warp
+    assert model.calibrated_on.contrast == ((55.5, 55.5),)
+
+
+def _with_warp_changed(original, change, path):
+    def changed(text):
+        stored = json.loads(text)
+        stored.get("description", stored)["input"]["warp"] |= change
+        return json.dumps(stored)
+
+    if original == WARPED:
+        proto = onnx.load(original)
+        (entry,) = (each for each in proto.metadata_props if each.key == "yolo_edge.description")
+        entry.value = changed(entry.value)
+        onnx.save(proto, path)
+        return
+    with safetensors.safe_open(original, "numpy") as file:
+        metadata = {key: changed(text) for key, text in file.metadata().items()}
+    safetensors.numpy.save_file(safetensors.numpy.load_file(original), path, metadata)
+
+
+@pytest.mark.parametrize("original", [WARPED, WARPED_CHECKPOINT], ids=["onnx", "checkpoint"])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"columns": []}, "17 edges that rise from 0 to 1"),
+        ({"columns": EVEN[::2]}, "17 edges that rise from 0 to 1"),
+        ({"rows": EVEN[::-1]}, "17 edges that rise from 0 to 1"),
+        ({"rows": [0, 0, *EVEN[2:]]}, "17 edges that rise from 0 to 1"),
+        ({"rows": [*EVEN[:-1], 1e300]}, "17 edges that rise from 0 to 1"),
+        ({"rows": [0, 1e-9, *EVEN[2:]]}, "at most 16 times"),
+        ({"rows": None}, "warp.rows"),
+        ({"aspect": 0}, "warp.aspect"),
+        ({"aspect": 1e300}, "warp.aspect"),
+    ],
+)
+def test_a_damaged_or_absurd_warp_is_refused(tmp_path, original, change, cause):
+    _with_warp_changed(original, change, path := tmp_path / original.name)
+    with pytest.raises(YoloEdgeError, match=f"{path} has damaged metadata.*{cause}"):
+        Detector(path, backend="reference")
 
 
 def test_a_model_cannot_make_us_read_other_files(tmp_path, monkeypatch):

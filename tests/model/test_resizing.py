@@ -10,6 +10,7 @@ from tests.rigs import foreign
 from tests.rigs.doubles import fake_gpu  # noqa: F401
 from tests.rigs.kernel_cases import as_fp32, assert_alike, scene
 from tests.rigs.networks import cfg, conv, head, random_model, section
+from tests.rigs.warping import random_warp, with_warp
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.darknet.onnx_writer import write_onnx
 from yolo_edge.loading.models import load_model
@@ -47,6 +48,42 @@ def test_the_input_holds_the_frames_with_little_padding(frames, expected):
 @pytest.mark.parametrize("spec", [{"fixed": True}, {"resize": "stretch"}])
 def test_a_chosen_size_and_a_stretch_are_not_fitted(spec):
     assert fitted_size(letterboxed(**spec).description, [(1920, 1080)]) == (128, 128)
+
+
+def warped(**spec):
+    return with_warp(resized(letterboxed(640, **spec), (416, 160)), random_warp())
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        ([(1920, 1080)], (416, 160)),
+        ([(640, 480), (1280, 720)], (416, 160)),
+        ([], (416, 160)),
+        ([(640, 480)], (352, 288)),
+        ([(1080, 1920)], (224, 352)),
+        ([(500, 500)], (352, 352)),
+    ],
+)
+def test_a_warp_keeps_its_size_and_other_shapes_get_one_of_their_own(frames, expected):
+    assert fitted_size(warped().description, frames) == expected
+
+
+@pytest.mark.parametrize("spec", [{"fixed": True}, {"resize": "stretch"}])
+def test_a_chosen_size_and_a_stretch_are_not_fitted_beside_a_warp(spec):
+    assert fitted_size(warped(**spec).description, [(640, 480)]) == (416, 160)
+
+
+def test_every_frame_gets_an_input_that_the_cells_tile_and_only_the_cameras_the_warp():
+    model = warped()
+    spec_for, warp = fitted_input(model), model.description.input.warp
+    sizes = np.random.default_rng(0).integers(1, 2000, (300, 2)).tolist()
+    assert any(warp.suits(*size) for size in sizes)
+    for size in sizes:
+        spec = spec_for(*size)
+        assert (spec.width % 32, spec.height % 32) == (0, 0)
+        assert spec.width * spec.height <= 2 * 416 * 160
+        assert (spec.warp == warp) == warp.suits(*size)
 
 
 @pytest.mark.parametrize("size", [(64, 96), (160, 32), (16, 16)])
