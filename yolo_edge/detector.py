@@ -172,12 +172,13 @@ class Detector:
             return self._open().stage_seconds(frames)
 
     def _tiling(self, frames: list[Frame], tiles: Sequence[Size | None] | None) -> Tiling | None:
+        warp = self.description.input.warp
         if tiles is None:
-            return Tiling(frames, [self._tile], self._thresholds) if self._tile else None
+            return Tiling(frames, [self._tile], self._thresholds, warp) if self._tile else None
         if len(tiles) != len(frames):
             raise YoloEdgeError(f"Expected a tile size for each image, but got {len(tiles)}.")
         sizes = [TileOptions(tile=tile).tile or self._tile for tile in tiles]
-        return Tiling(frames, sizes, self._thresholds)
+        return Tiling(frames, sizes, self._thresholds, warp)
 
     def _other_conf(self, given: float | None) -> float | None:
         """The threshold for a call, or None if it is the one that the backend was opened with."""
@@ -225,16 +226,17 @@ def _build_options(
     model: OnnxModel, chosen: DetectorOptions, frame_sizes: Iterable[Size] | None
 ) -> BuildOptions:
     """The model's own, with the batch and the input size that the frames or their tiles need."""
-    build, batch = model.build, chosen.batch
+    build, batch, warp = model.build, chosen.batch, model.description.input.warp
     listed = () if frame_sizes is None else frame_sizes
     sizes = [kinds.WIDTH_AND_HEIGHT.check("A frame size", size) for size in listed]
     if chosen.tile:
         counts = [len(tile_windows(size, chosen.tile)) for size in sizes]
         batch = batch or min(max(counts, default=MAX_DEFAULT_BATCH), _MAX_TILE_BATCH)
-        sizes = [each for size in sizes for each in input_sizes(size, chosen.tile)]
+        is_whole_view = warp.suits if warp else None
+        sizes = [each for size in sizes for each in input_sizes(size, chosen.tile, is_whole_view)]
     if batch and not model.keeps_box_arithmetic:
         build = structs.replace(build, max_batch=batch)
-    if warp := model.description.input.warp:
+    if warp:
         # The frames that it suits have the model's own size, so only the others are fitted.
         expected = [build.frame_size] if frame_sizes is None and build.frame_size else sizes
         others = [size for size in expected if not warp.suits(*size)]

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from tests.rigs.doubles import fake_gpu  # noqa: F401
 from tests.rigs.environment import data
-from tests.rigs.kernel_cases import assert_alike, scene, small_model
+from tests.rigs.kernel_cases import assert_alike, random_warp, scene, small_model, with_warp
 from yolo_edge import Detector
 from yolo_edge.datasets import load_dataset
 from yolo_edge.runtime.cpu.backend import CpuBackend
@@ -34,6 +34,20 @@ def test_tiles_are_views_of_the_picture(monkeypatch):
         assert "merge" in detector.stage_seconds([frame])
     assert len(given) > 6
     assert all(np.shares_memory(tile.planes[0], frame.planes[0]) for tile in given)
+
+
+@pytest.mark.parametrize("tile", ["160x90", "110x62", "64x36"])
+@pytest.mark.parametrize("turns", [0, 1])
+def test_only_the_whole_picture_gets_a_models_warp(monkeypatch, tile, turns):
+    frame, given, real = scene(320, 180, 0).turned(turns), [], CpuBackend.start
+    monkeypatch.setattr(CpuBackend, "start", lambda *a: given.extend(a[1]) or real(*a))
+    model, warp = small_model(), random_warp(frame.width / frame.height)
+    model = replace(model, description=with_warp(model.description, warp))
+    tile = "x".join(reversed(tile.split("x"))) if turns else tile
+    with Detector(model, backend="reference", tile=tile) as detector:
+        detector(frame)
+    whole, *tiles = (warp.suits(part.width, part.height) for part in given)
+    assert whole and tiles and not any(tiles)
 
 
 @pytest.mark.usefixtures("fake_gpu")

@@ -1,7 +1,7 @@
 """Cutting a large picture into tiles, and joining what was found in them across the seams."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, product
 from typing import TypeAlias
 
@@ -16,12 +16,16 @@ from yolo_edge.support.values import Size
 
 # Left, top, right and bottom, in pixels.
 Window: TypeAlias = tuple[int, int, int, int]
+# Whether a picture of some width and height would be taken for a camera's whole view.
+WholeView: TypeAlias = Callable[[int, int], bool]
 
 MAX_TILES = 512
 # Neighbours share at least this much of a tile's side.
 _OVERLAP = 0.05
 # A tile's side may grow by this factor to spare a row or a column of tiles.
 _MOST_GROWTH = 1.2
+# One side grows by this factor where a tile would have the shape of a whole view.
+_OTHER_SHAPE = 1.1
 # A box that ends within this share of its tile's side from a seam is taken to be cut by it.
 _CUT = 0.005
 # Its score is multiplied by this, since part of an object is easily mistaken.
@@ -32,11 +36,12 @@ _SAME_IOU = 0.5
 _PART = 0.7
 
 
-def tile_windows(size: Size, tile: Size) -> list[Window]:
+def tile_windows(size: Size, tile: Size, is_whole_view: WholeView | None = None) -> list[Window]:
     """The whole picture, and then overlapping tiles of one size, which is near to `tile`.
 
     A picture that is hardly larger than a tile gets none. Tiles start on even pixels, as the
-    colour planes of YUV need.
+    colour planes of YUV need. They avoid a shape that `is_whole_view`, to which a model would
+    apply its warp.
     """
     counts = list(map(_tiles_along, size, tile))
     count = math.prod(counts)
@@ -49,12 +54,16 @@ def tile_windows(size: Size, tile: Size) -> list[Window]:
     long, short = (0, 1) if size[0] >= size[1] else (1, 0)
     sides[long] = max(sides[long], sides[short] * tile[long] / tile[short])
     columns, rows = map(_spans, size, counts, sides)
+    if is_whole_view and is_whole_view(columns[0][1], rows[0][1]):
+        sides[short if counts[short] > 1 else long] *= _OTHER_SHAPE
+        columns, rows = map(_spans, size, counts, sides)
     return [(0, 0, *size), *((x1, y1, x2, y2) for (y1, y2), (x1, x2) in product(rows, columns))]
 
 
-def input_sizes(size: Size, tile: Size | None) -> set[Size]:
+def input_sizes(size: Size, tile: Size | None, is_whole_view: WholeView | None = None) -> set[Size]:
     """The sizes of what the network is given for a picture: its own, and that of its tiles."""
-    return {(x2 - x1, y2 - y1) for x1, y1, x2, y2 in tile_windows(size, tile or size)}
+    windows = tile_windows(size, tile or size, is_whole_view)
+    return {(x2 - x1, y2 - y1) for x1, y1, x2, y2 in windows}
 
 
 def _tiles_along(length: int, side: int) -> int:

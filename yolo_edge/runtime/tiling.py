@@ -9,6 +9,7 @@ from itertools import chain, islice
 from yolo_edge.detections import Detections, Thresholds
 from yolo_edge.detections.tiles import merge_tiles, tile_windows
 from yolo_edge.images.frames import Frame
+from yolo_edge.model.description import Warp
 from yolo_edge.runtime.backend import Backend, Pending
 from yolo_edge.support.values import Size
 
@@ -17,11 +18,17 @@ class Tiling:
     """Some frames, each with its tile size. A frame whose size is None is run whole."""
 
     def __init__(
-        self, frames: Sequence[Frame], tiles: Sequence[Size | None], thresholds: Thresholds
+        self,
+        frames: Sequence[Frame],
+        tiles: Sequence[Size | None],
+        thresholds: Thresholds,
+        warp: Warp | None,
     ) -> None:
         sizes = [(frame.width, frame.height) for frame in frames]
+        is_whole_view = warp.suits if warp else None
         self._windows = [
-            tile_windows(size, tile or size) for size, tile in zip(sizes, tiles, strict=True)
+            tile_windows(size, tile or size, is_whole_view)
+            for size, tile in zip(sizes, tiles, strict=True)
         ]
         self._views = [
             frame.cropped(*window)

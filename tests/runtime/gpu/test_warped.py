@@ -78,9 +78,11 @@ def test_a_shape_that_was_not_expected(backend_name, plain_networks, fixed):
 
 
 @only_tensorrt
-def test_tiles(backend_name):
-    model, frame, tile = warped_model(), scene(*CAMERA, 0), (180, 180)
+@pytest.mark.parametrize("tile", [(180, 180), (160, 90)])
+def test_tiles_get_the_plain_network_even_at_the_cameras_shape(backend_name, plain_networks, tile):
+    model, frame = warped_model(), scene(*CAMERA, 0)
     with Detector(
         model, backend=backend_name, conf=0.2, tile=tile, frame_sizes=[CAMERA]
     ) as detector:
+        assert len(plain_networks) == 1
         assert_alike(detector(frame), *on_reference(model, [frame], tile=tile))
