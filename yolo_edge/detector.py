@@ -28,7 +28,7 @@ from yolo_edge.runtime.tiling import Tiling
 from yolo_edge.support import kinds
 from yolo_edge.support.arrays import Pixels
 from yolo_edge.support.errors import YoloEdgeError
-from yolo_edge.support.thresholds import DEFAULT_CONF, TileOptions
+from yolo_edge.support.thresholds import TileOptions
 from yolo_edge.support.values import Size
 
 log = logging.getLogger(__name__)
@@ -248,7 +248,7 @@ def _build_options(
 
 
 def _thresholds(chosen: DetectorOptions, description: Description) -> Thresholds:
-    conf = next(conf for conf in (chosen.conf, description.conf, DEFAULT_CONF) if conf is not None)
+    conf = description.threshold if chosen.conf is None else chosen.conf
     class_ids = None if chosen.classes is None else description.class_ids(chosen.classes)
     return Thresholds(conf, chosen.iou, chosen.max_det, class_ids, chosen.agnostic_nms)
 

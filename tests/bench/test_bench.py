@@ -13,8 +13,9 @@ from PIL import Image
 from tests.hardware.jetson.boards import GPU_BRAKE, write, write_board
 from tests.rigs.doubles import fake_gpu  # noqa: F401
 from tests.rigs.environment import data, yolo_edge
-from tests.rigs.kernel_cases import random_warp, small_model, with_warp
+from tests.rigs.kernel_cases import small_model
 from tests.rigs.networks import cfg, conv, head, random_model
+from tests.rigs.warping import random_warp, with_warp
 from yolo_edge import Detector
 from yolo_edge.bench.compare import BenchPlan, compare
 from yolo_edge.bench.footage import load_frames
@@ -135,9 +136,7 @@ def test_a_gpu_gives_its_own_stages_and_batches_the_streams(small, tmp_path, mon
 
 @pytest.mark.usefixtures("one_process")
 def test_a_warped_model_is_timed_on_frames_of_its_cameras_shape(small, tmp_path, caplog):
-    model = small_model()
-    warped = replace(model, description=with_warp(model.description, random_warp(9 / 16)))
-    warped.save(path := tmp_path / "warped.onnx")
+    with_warp(small_model(), random_warp(9 / 16)).save(path := tmp_path / "warped.onnx")
     plan = BenchPlan(BenchSettings(0.9, 0.45, 10, 1, 0.001), backend="reference")
     report = compare([small, path], plan)
     assert (report.frames.width, report.frames.height) == (1080, 1920)

@@ -6,13 +6,12 @@ import cv2
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-from msgspec import structs
 
 from tests.rigs.networks import random_model
 from yolo_edge.darknet.onnx_writer import write_onnx
 from yolo_edge.detections.boxes import iou
 from yolo_edge.images.frames import Frame
-from yolo_edge.model.description import WARP_STRIPS, BuildOptions, Warp
+from yolo_edge.model.description import BuildOptions
 from yolo_edge.runtime.postprocess import postprocess
 from yolo_edge.runtime.preprocess import preprocess
 from yolo_edge.runtime.reference import cpu_session
@@ -62,17 +61,6 @@ def small_model(precision="fp32", **build):
         return model
     # Calibration imports PyAV, which is too large for scripts/gpu-check.sh to pack.
     return pytest.importorskip("tests.engines.samples").quantised(model, **build)
-
-
-def random_warp(aspect, seed=0, unevenness=0.5):
-    """`unevenness` is the spread of the logarithms of its strips' widths."""
-    widths = np.random.default_rng(seed).lognormal(0, unevenness, (2, WARP_STRIPS))
-    ends = widths.cumsum(1)
-    return Warp(aspect, *((0.0, *(axis / axis[-1]).tolist()) for axis in ends))
-
-
-def with_warp(description, warp):
-    return structs.replace(description, input=structs.replace(description.input, warp=warp))
 
 
 def as_fp32(model):

@@ -6,7 +6,8 @@ from msgspec import structs
 
 from tests.rigs.doubles import fake_gpu  # noqa: F401
 from tests.rigs.environment import data
-from tests.rigs.kernel_cases import assert_alike, random_warp, scene, small_model, with_warp
+from tests.rigs.kernel_cases import assert_alike, scene, small_model
+from tests.rigs.warping import random_warp, with_warp
 from yolo_edge import Detector
 from yolo_edge.datasets import load_dataset
 from yolo_edge.runtime.cpu.backend import CpuBackend
@@ -41,8 +42,8 @@ def test_tiles_are_views_of_the_picture(monkeypatch):
 def test_only_the_whole_picture_gets_a_models_warp(monkeypatch, tile, turns):
     frame, given, real = scene(320, 180, 0).turned(turns), [], CpuBackend.start
     monkeypatch.setattr(CpuBackend, "start", lambda *a: given.extend(a[1]) or real(*a))
-    model, warp = small_model(), random_warp(frame.width / frame.height)
-    model = replace(model, description=with_warp(model.description, warp))
+    warp = random_warp(frame.width / frame.height)
+    model = with_warp(small_model(), warp)
     tile = "x".join(reversed(tile.split("x"))) if turns else tile
     with Detector(model, backend="reference", tile=tile) as detector:
         detector(frame)

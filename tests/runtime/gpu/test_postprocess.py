@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
-from tests.rigs.kernel_cases import assert_same, on_one_gpu, random_frame, random_warp, with_warp
+from tests.rigs.kernel_cases import assert_same, on_one_gpu, random_frame
+from tests.rigs.warping import random_warp
 from yolo_edge.detections import MAX_CANDIDATES, Thresholds
 from yolo_edge.model.activations import sigmoid
 from yolo_edge.model.codings import CODINGS
@@ -143,10 +145,10 @@ def test_any_heads_and_thresholds(case):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("unevenness", [0.3, 1.5])
-def test_boxes_go_back_through_a_warp_for_only_the_frame_that_it_suits(source, unevenness):
+def test_boxes_go_back_through_a_warp_for_only_the_frame_that_it_suits(source):
     plain = describe(2, (5, 7))
-    description = with_warp(plain, random_warp(source[0] / source[1], unevenness=unevenness))
+    spec = structs.replace(plain.input, warp=random_warp(source[0] / source[1]))
+    description = structs.replace(plain, input=spec)
     assert len(check(description, EVERYTHING, random_heads(description, batch=3))) > 50
 
 

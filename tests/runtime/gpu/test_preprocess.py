@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
 
-from tests.rigs.kernel_cases import LAYOUTS, on_one_gpu, random_frame, random_warp
+from tests.rigs.kernel_cases import LAYOUTS, on_one_gpu, random_frame
+from tests.rigs.warping import random_warp
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.description import WARP_STRIPS, InputSpec, Warp
 from yolo_edge.runtime.preprocess import preprocess
@@ -144,10 +145,10 @@ def test_rows_that_weigh_nothing_are_left_out_whatever_lay_in_their_place(layout
 
 
 @on_one_gpu
-@given(specs, frames, st.integers(0, 3), st.sampled_from((0.3, 3)), frames)
-def test_any_warp_beside_a_plain_frame(spec, stored, turns, unevenness, other):
+@given(specs, frames, st.integers(0, 3), st.integers(0, 99), frames)
+def test_any_warp_beside_a_plain_frame(spec, stored, turns, seed, other):
     frame = stored.turned(turns)
-    warp = random_warp(frame.width / frame.height, spec.pad, unevenness)
+    warp = random_warp(frame.width / frame.height, seed)
     # Each slot goes back to a format that it has had, after another has overwritten its memory.
     check(structs.replace(spec, warp=warp), [frame, other], [other, frame], [frame, other])
 
@@ -165,7 +166,8 @@ def test_a_warp_picks_its_own_rows_of_a_cameras_frames(layout, padding):
 @pytest.mark.parametrize("steep_strip", [0, 7, 15])
 @pytest.mark.parametrize("width", [9, 300])
 def test_a_warp_with_nearly_all_of_the_frame_in_one_strip(layout, steep_strip, width):
-    ends = np.cumsum(np.where(np.arange(WARP_STRIPS) == steep_strip, 1, 1e-12))
+    """The other strips are as narrow as a warp may have them."""
+    ends = np.cumsum(np.where(np.arange(WARP_STRIPS) == steep_strip, 241, 1))
     edges = (0.0, *(ends / ends[-1]).tolist())
     spec = InputSpec(width, 3, warp=Warp(1000, edges, edges))
     check(spec, [random_frame(9000, 9, layout), random_frame(9000, 9, layout).turned(2)])

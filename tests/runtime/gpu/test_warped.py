@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from tests.rigs.kernel_cases import assert_alike, random_warp, scene, small_model, with_warp
+from tests.rigs.kernel_cases import assert_alike, scene, small_model
+from tests.rigs.warping import random_warp, with_warp
 from yolo_edge import Detector
 from yolo_edge.model.resizing import resized
 from yolo_edge.runtime.backend import Underway
@@ -16,8 +17,8 @@ only_tensorrt = pytest.mark.parametrize("backend_name", ["tensorrt"], indirect=T
 
 
 def warped_model(fixed=False, **build):
-    model = resized(small_model(max_batch=3, **build), (96, 32))
-    description = with_warp(model.description, random_warp(16 / 9))
+    model = with_warp(resized(small_model(max_batch=3, **build), (96, 32)), random_warp())
+    description = model.description
     spec = structs.replace(description.input, fixed=fixed)
     return replace(model, description=structs.replace(description, input=spec))
 
