@@ -37,10 +37,9 @@ Several models are compared in one table and a plot. The exit status is 1 if any
 @click.option(
     "--frame-size",
     metavar="WxH",
-    default="1920x1080",
-    show_default=True,
     callback=parse_size,
-    help="Frames are scaled to this beforehand.",
+    help="Frames are scaled to this beforehand.  "
+    "[default: 1920x1080, or a warped model's own shape]",
 )
 @click.option(
     "--streams",
