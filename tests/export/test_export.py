@@ -24,6 +24,7 @@ from yolo_edge.engines.build_process import Built
 from yolo_edge.export.cpu_check import CpuReport
 from yolo_edge.images.files import images_under
 from yolo_edge.loading.checkpoint import Checkpoint
+from yolo_edge.model.description import DESCRIPTION_VERSION
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.support.errors import YoloEdgeError
 
@@ -183,7 +184,7 @@ def test_the_report_of_0_2_0_is_carried_over_and_another_models_is_not(tmp_path)
     export(checkpoint(tmp_path / "run"), "-o", "old")
     proto = onnx.load(tmp_path / "old/model.onnx")
     proto.metadata_props[0].value = proto.metadata_props[0].value.replace(
-        '"version":3', '"version":2'
+        f'"version":{DESCRIPTION_VERSION}', '"version":2'
     )
     onnx.save(proto, tmp_path / "old/model.onnx")
     model, report = exported(export("old", "--batch", 2), tmp_path)

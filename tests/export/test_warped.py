@@ -8,9 +8,10 @@ import pytest
 
 from tests.calibration.samples import smooth_image
 from tests.export.samples import footage
+from tests.rigs.doubles import fake_gpu  # noqa: F401
 from tests.rigs.networks import cfg, conv, head, random_model
 from tests.rigs.warping import random_warp, with_warp
-from yolo_edge import Detector
+from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.calibration.inference import detect, detect_in_views
 from yolo_edge.calibration.pictures import Picture
 from yolo_edge.calibration.variety import calibrated_looks
@@ -23,6 +24,7 @@ from yolo_edge.images.frames import Frame
 from yolo_edge.images.look import Look
 from yolo_edge.loading.checkpoint import Checkpoint
 from yolo_edge.model.onnx_model import OnnxModel
+from yolo_edge.runtime.gpu import open_tensorrt
 
 CAMERA, OTHER = (192, 108), (40, 160)
 WARP = random_warp()
@@ -71,6 +73,19 @@ def test_int8_keeps_the_warp_and_says_if_the_images_missed_it(
     assert model.calibrated_on.warp == WARP
     assert report.int8.warped_images == warped_images
     assert ("camera's shape" in " ".join(report.verdict.advice)) == (not warped_images)
+
+
+@pytest.mark.usefixtures("fake_gpu")
+def test_the_engine_is_checked_through_the_warp(checkpoint, tmp_path, monkeypatch):
+    frames, options = footage(tmp_path / "frames", CAMERA), {"output": tmp_path / "out"}
+    assert export(checkpoint, calib=frames, **options).report.engine.drop < 0.1
+
+    def without_warp(model, *others):
+        return open_tensorrt(with_warp(model, None), *others)
+
+    monkeypatch.setattr("yolo_edge.export.checks.open_tensorrt", without_warp)
+    with pytest.raises(YoloEdgeError, match="loses an estimated"):
+        export(checkpoint, calib=frames, **options)
 
 
 @pytest.mark.parametrize("size", [CAMERA, OTHER])

@@ -52,7 +52,7 @@ def to_warped(shares: ArrayLike, edges: Edges) -> Doubles:
 def sample_points(edges: Edges, size: int, original_size: int) -> NDArray[np.int32]:
     """Where each of `size` warped pixels is read, in `SUBPIXELS` past the first pixel's centre."""
     centres = to_original(_centres(size), edges) * original_size - 0.5
-    return np.rint(centres.clip(0, original_size - 1) * SUBPIXELS).astype(np.int32)
+    return np.asarray(np.rint(centres.clip(0, original_size - 1) * SUBPIXELS), np.int32)
 
 
 def warped(plane: Pixels, size: Size, mesh: Mesh) -> Pixels:

@@ -53,7 +53,7 @@ class Placement:
         shares = boxes / np.array((self.source_width, self.source_height) * 2, np.float32)
         for axis, edges in enumerate(self.mesh or ()):
             shares[:, axis::2] = to_warped(shares[:, axis::2], edges)
-        return shares * np.array((self.width, self.height) * 2, np.float32)
+        return np.asarray(shares * np.array((self.width, self.height) * 2, np.float32))
 
     def to_source(self, boxes: Floats) -> Floats:
         """Input pixels to source pixels, clipped to the frame."""

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from yolo_edge.model import graph
 from yolo_edge.model.codings import CODINGS
-from yolo_edge.model.description import Description, InputSpec, check_description
+from yolo_edge.model.description import Description, InputSpec, Warp, check_description
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.model.placement import Placement
 from yolo_edge.support.errors import YoloEdgeError
@@ -33,21 +33,16 @@ def fitted_size(description: Description, frames: Iterable[Size]) -> Size:
     """The input that holds frames of these sizes at their usual scale, with little padding.
 
     It is the model's own size unless the model is letterboxed and the user has left the size open.
+    It also is if a warp suits any of the frames, since no other size has that warp.
     """
-    spec = description.input
-    places = [Placement.fit(width, height, spec) for width, height in frames]
-    stride = _common_stride(description)
-    if spec.resize != "letterbox" or spec.fixed or not places or stride is None:
+    spec, sizes, stride = description.input, list(frames), _common_stride(description)
+    if spec.resize != "letterbox" or spec.fixed or not sizes or stride is None:
         return spec.width, spec.height
-    if spec.warp and any(place.mesh for place in places):
-        return spec.width, spec.height
-    if spec.warp:
-        # A warped input's shape says nothing about frames. Others are fitted to a square, in which
-        # a frame of the camera's shape would have as many pixels.
-        shape = max(spec.warp.aspect, 1 / spec.warp.aspect)
-        side = max(round(math.sqrt(spec.width * spec.height * shape) / stride), 1) * stride
-        spec = structs.replace(spec, width=side, height=side, warp=None)
-        places = [Placement.fit(place.source_width, place.source_height, spec) for place in places]
+    if warp := spec.warp:
+        if any(warp.suits(*size) for size in sizes):
+            return spec.width, spec.height
+        spec = _square_in_place_of(spec, warp, stride)
+    places = [Placement.fit(*size, spec) for size in sizes]
 
     def snug(needed: int, own: int) -> int:
         long_side = max(spec.width, spec.height)
@@ -58,6 +53,16 @@ def fitted_size(description: Description, frames: Iterable[Size]) -> Size:
         snug(max(place.width for place in places), spec.width),
         snug(max(place.height for place in places), spec.height),
     )
+
+
+def _square_in_place_of(spec: InputSpec, warp: Warp, stride: int) -> InputSpec:
+    """A plain input in which a frame of the camera's shape would have as many pixels.
+
+    The warped input's own shape says nothing about frames, and is often very flat.
+    """
+    elongation = max(warp.aspect, 1 / warp.aspect)
+    cells = round(math.sqrt(spec.width * spec.height * elongation) / stride)
+    return structs.replace(spec, width=cells * stride, height=cells * stride, warp=None)
 
 
 def _common_stride(description: Description) -> int | None:
