@@ -34,6 +34,9 @@ def test_pixels_are_read_at_their_centres_and_never_outside():
 def test_a_ramp_shows_where_each_pixel_was_read():
     ramp = np.tile(np.arange(0, 160, 10, dtype=np.uint8), (2, 1))
     assert warped(ramp, (4, 1), Mesh(UNEVEN, EVEN)).tolist() == [[5, 25, 65, 125]]
+    assert warped(ramp[:, :15], (4, 1), Mesh(UNEVEN, EVEN), nearest=True).tolist() == [
+        [0, 20, 60, 120]
+    ]
     assert warped(ramp.T, (1, 4), Mesh(EVEN, UNEVEN)).tolist() == [[5], [25], [65], [125]]
 
 

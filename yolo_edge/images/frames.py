@@ -136,10 +136,11 @@ class Frame:
             stored_mesh = mesh and mesh.unturned(self.turns)
             unturned = self.unturned().to_bgr(turned_size(size, self.turns), stored_mesh)
             return cast(Pixels, cv2.rotate(unturned, _ROTATIONS[self.turns]))
-        # The planes shrink first, so that there are fewer colours to convert.
+        # The planes shrink first, so that there are fewer colours to convert. Those after the
+        # first hold only colour, which changes too slowly for a warp to need to blend it.
         planes = [
-            warped(plane, size, mesh) if mesh else _resized(plane, size)
-            for plane in self._planes_in_place()
+            warped(plane, size, mesh, nearest=index > 0) if mesh else _resized(plane, size)
+            for index, plane in enumerate(self._planes_in_place())
         ]
         if self.layout == "bgr":
             return planes[0]

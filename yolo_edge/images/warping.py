@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from yolo_edge.support.arrays import Doubles, Pixels
+from yolo_edge.support.arrays import Doubles, Indices, Pixels
 from yolo_edge.support.values import Size
 
 # Along one axis, the warped picture is cut into equal strips. These are the places of the strips'
@@ -49,15 +49,24 @@ def to_warped(shares: ArrayLike, edges: Edges) -> Doubles:
     return np.asarray(np.interp(np.asarray(shares), edges, np.linspace(0, 1, len(edges))))
 
 
-def sample_points(edges: Edges, size: int, original_size: int) -> NDArray[np.int32]:
-    """Where each of `size` warped pixels is read, in `SUBPIXELS` past the first pixel's centre."""
-    centres = to_original(_centres(size), edges) * original_size - 0.5
-    return np.asarray(np.rint(centres.clip(0, original_size - 1) * SUBPIXELS), np.int32)
+def sample_points(
+    edges: Edges, size: int, original_size: int, *, nearest: bool = False
+) -> NDArray[np.int32]:
+    """Where each of `size` warped pixels is read, in `SUBPIXELS` past the first pixel's centre.
+
+    With `nearest`, that is always the centre of a pixel.
+    """
+    centres = (to_original(_centres(size), edges) * original_size - 0.5).clip(0, original_size - 1)
+    return np.asarray(np.rint((np.rint(centres) if nearest else centres) * SUBPIXELS), np.int32)
 
 
-def warped(plane: Pixels, size: Size, mesh: Mesh) -> Pixels:
-    """Bilinear, to a (width, height)."""
-    return _sampled(plane, _maps(mesh, size, (plane.shape[1], plane.shape[0])))
+def warped(plane: Pixels, size: Size, mesh: Mesh, *, nearest: bool = False) -> Pixels:
+    """To a (width, height). Bilinear, or from the `nearest` pixels, which is much quicker."""
+    original = plane.shape[1], plane.shape[0]
+    if nearest:
+        columns, rows = _nearest_pixels(mesh, size, original)
+        return plane[rows].take(columns, 1)
+    return _sampled(plane, _maps(mesh, size, original))
 
 
 def unwarped(plane: Pixels, size: Size, mesh: Mesh) -> Pixels:
@@ -76,6 +85,12 @@ def _centres(size: int) -> Doubles:
 
 def _sampled(plane: Pixels, maps: _Maps) -> Pixels:
     return cast(Pixels, cv2.remap(plane, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+
+
+@lru_cache(16)
+def _nearest_pixels(mesh: Mesh, size: Size, original: Size) -> list[Indices]:
+    axes = zip(mesh, size, original, strict=True)
+    return [sample_points(*axis, nearest=True).astype(np.intp) // SUBPIXELS for axis in axes]
 
 
 @lru_cache(16)

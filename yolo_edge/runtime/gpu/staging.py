@@ -66,10 +66,11 @@ class _Reads:
     widest_gap: int
 
     @classmethod
-    def of(cls, plane: Pixels, resized: Size, mesh: Mesh | None) -> "_Reads":
+    def of(cls, plane: Pixels, resized: Size, mesh: Mesh | None, is_chroma: bool) -> "_Reads":
         height = resized[1]
         if mesh:
-            across, down = map(sample_points, mesh, resized, (plane.shape[1], len(plane)))
+            axes = zip(mesh, resized, (plane.shape[1], len(plane)), strict=True)
+            across, down = (sample_points(*axis, nearest=is_chroma) for axis in axes)
             points, widest_gap = np.concatenate((across, down)), int(np.diff(across).max(initial=1))
             upper_rows = down.astype(np.intp) // SUBPIXELS
         else:
@@ -139,7 +140,7 @@ class _Slot:
         resized = turned_size((place.width, place.height), frame.turns)
         mesh = place.mesh and place.mesh.unturned(frame.turns)
         planes = frame.unturned().planes
-        reads = [_Reads.of(plane, resized, mesh) for plane in planes]
+        reads = [_Reads.of(plane, resized, mesh, index > 0) for index, plane in enumerate(planes)]
         sizes = (_aligned(math.prod(read.shape)) + _aligned(read.points.nbytes) for read in reads)
         offsets = list(accumulate(sizes, initial=0))
         self._reserve(offsets[-1])
