@@ -1,1 +1,1 @@
-"""`yolo-edge distill` on three videos."""
+"""`yolo-edge distill` on videos from fixed cameras."""

@@ -3,13 +3,15 @@
     python -m benchmarks.distill [VIDEO]... [--minutes 5] [--weights MODEL] [--keep DIR]
 
 Run it on an idle machine. The teacher is yolo11n at 640, and each video takes about a minute more
-than `--minutes`. Other options, such as `--steps` and `--size`, are passed on to the command.
+than `--minutes`. Other options, such as `--steps` and `--size`, are passed on to the command. A
+VIDEO is one of the names below, or a file of your own in the form PATH:CLASS.
 
 ADL-Rundle-6 is scored on its true labels. All videos are scored on the teacher's boxes, once on
-those over its default threshold and once on those over 0.5, with no box ignored. The starting
-weights are scored at the student's size and at their own. Other scenes are COCO's validation
-images, at the student's size. The speed-up is the median of nine rounds in turns, on the video's
-own decoded frames.
+those over its default threshold and once on those over 0.5, with no box ignored. The gap is from
+the starting weights with an ordinary input of about as many pixels as the student's. They are also
+scored at their own size, and with the student's input, warp included. Other scenes are COCO's
+validation images, with the student's input. The speed-up is the median of nine rounds in turns, on
+the video's own decoded frames.
 """
 
 import argparse
@@ -32,13 +34,19 @@ from tests.rigs.streams import ffmpeg
 from yolo_edge import Detections, Detector
 from yolo_edge.datasets import Sample, load_dataset
 from yolo_edge.detections import SCORING_CONF
+from yolo_edge.distill.inputs import with_camera_input
 from yolo_edge.distill.report import REPORT_FILE, DistillReport
+from yolo_edge.distill.student import runnable
 from yolo_edge.evaluation import score
 from yolo_edge.images.frames import Frame
+from yolo_edge.loading.models import load_model
+from yolo_edge.loading.options import ModelOptions
+from yolo_edge.model.onnx_model import MODEL_FILE
 from yolo_edge.sources import read_frames
 from yolo_edge.support.arrays import Floats
 from yolo_edge.support.stored import decode
 from yolo_edge.support.thresholds import DEFAULT_CONF
+from yolo_edge.train.inputs import without_warp
 
 # A copied stream may end with frames from a little past its cut.
 SKIPPED_FRAMES = 5
@@ -47,19 +55,40 @@ TIMED_FRAMES = 16
 
 @dataclass(frozen=True)
 class Video:
-    """`truth` is a file of MOTChallenge's."""
+    """`truth` is a file of MOTChallenge's. Played `backwards`, its start is what is scored."""
 
     path: Path
-    frames: int
     label: str
     truth: Path | None = None
+    backwards: bool = False
 
 
 VIDEOS = {
-    "adl": Video(CROWD, 525, "person", CROWD.with_suffix(".gt.txt")),
-    "people": Video(VIDEO, 1394, "person"),
-    "vehicles": Video(DATA / "video/vehicles.mp4", 265, "car"),
+    "adl": Video(CROWD, "person", CROWD.with_suffix(".gt.txt")),
+    "people": Video(VIDEO, "person"),
+    "vehicles": Video(DATA / "video/vehicles.mp4", "car"),
+    "adl-backwards": Video(CROWD, "person", CROWD.with_suffix(".gt.txt"), backwards=True),
 }
+
+
+def video_named(name: str) -> Video:
+    path, colon, label = name.rpartition(":")
+    if name not in VIDEOS and not colon:
+        raise SystemExit(f"There is no video {name}. Write other options as --steps=100.")
+    return VIDEOS.get(name) or Video(Path(path), label)
+
+
+def parted(video: Video, learnt: Path) -> tuple[int, list[Frame]]:
+    """Writes the part to learn from. Gives the frames to score on, and the first one's number."""
+    count = sum(1 for _ in read_frames(video.path))
+    if video.backwards:
+        first, end = 0, count // 3 - SKIPPED_FRAMES
+        reverse = f"trim=start_frame={count // 3},reverse,setpts=N/FRAME_RATE/TB"
+        ffmpeg("-i", video.path, "-an", "-vf", reverse, "-crf", 18, "-preset", "veryfast", learnt)
+    else:
+        first, end = 2 * count // 3 + SKIPPED_FRAMES, count
+        ffmpeg("-i", video.path, "-an", "-c", "copy", "-frames:v", 2 * count // 3, learnt)
+    return first, list(islice(read_frames(video.path), first, end))
 
 
 def as_sample(boxes: Floats, frame: Frame) -> Sample:
@@ -75,13 +104,14 @@ def true_samples(truth: Path, first: int, frames: Sequence[Frame]) -> list[Sampl
 
 
 def gap_row(name: str, reference: str, aps: Sequence[float], goal: float) -> Row:
-    teacher, own_size, start, student = aps
+    teacher, own_size, start, same_input, student = aps
     return {
         "Video": name,
         "Scored on": reference,
         "Teacher": f"{teacher:.1f}",
         "Start, own size": f"{own_size:.1f}",
         "Start": f"{start:.1f}",
+        "Start, student's input": f"{same_input:.1f}",
         "Student": f"{student:.1f}",
         "Gap closed": f"{(student - start) / (goal - start):.0%}",
     }
@@ -90,7 +120,7 @@ def gap_row(name: str, reference: str, aps: Sequence[float], goal: float) -> Row
 def agreement_rows(
     name: str, detectors: Sequence[Detector], first: int, frames: Sequence[Frame]
 ) -> list[Row]:
-    video, rows = VIDEOS[name], []
+    video, rows = video_named(name), []
     found = [detector.detect(frames, conf=SCORING_CONF) for detector in detectors]
 
     def aps(samples: Sequence[Sample]) -> list[float]:
@@ -138,9 +168,10 @@ def speed_up(teacher: Detector, student: Detector, frames: Sequence[Frame]) -> s
 
 
 def measure(name: str, weights: Path, more: Sequence[str], folder: Path) -> tuple[Row, list[Row]]:
-    video = VIDEOS[name]
-    cut, earlier, output = 2 * video.frames // 3, folder / f"{name}.mp4", folder / name
-    ffmpeg("-i", video.path, "-an", "-c", "copy", "-frames:v", cut, earlier)
+    video = video_named(name)
+    output = folder / (name if name in VIDEOS else video.path.stem)
+    earlier = output.with_suffix(video.path.suffix)
+    first, frames = parted(video, earlier)
     began = time.monotonic()
     files = ["--source", earlier, "--weights", weights, "-o", output]
     done = yolo_edge("distill", YOLO11N, *files, *more)
@@ -148,17 +179,17 @@ def measure(name: str, weights: Path, more: Sequence[str], folder: Path) -> tupl
     print(done.stderr, flush=True)
     report = decode((output / REPORT_FILE).read_text(), DistillReport, output)
 
-    first = cut + SKIPPED_FRAMES
-    frames = list(islice(read_frames(video.path), first, None))
-    models = [(YOLO11N, None), (weights, None), (weights, report.size), (output, None)]
+    warp = load_model(output / MODEL_FILE, ModelOptions()).onnx.description.input.warp
+    untrained = with_camera_input(load_model(weights, ModelOptions()).onnx, report.size, warp)
+    models = [YOLO11N, weights, runnable(without_warp(untrained)), runnable(untrained), output]
     with ExitStack() as opened:
-        detectors = [opened.enter_context(Detector(path, size=size)) for path, size in models]
-        teacher, _, start, student = detectors
+        detectors = [opened.enter_context(Detector(model)) for model in models]
+        teacher, *_, start, student = detectors
         run: Row = {
             "Video": name,
             "Seconds": f"{seconds:.0f}",
             "Steps": report.steps,
-            "Size": "{}x{}".format(*report.size),
+            "Size": "{}x{}".format(*report.size) + ", warped" * report.warped,
             "Speed-up": speed_up(teacher, student, frames),
             "Verdict": "no good" if report.faults else "good",
         }
@@ -176,8 +207,8 @@ def main() -> None:
     parser.add_argument("--weights", type=Path, default=MODELS / "yolox_nano.onnx")
     parser.add_argument("--keep", type=Path, help="A folder to leave the students in.")
     options, more = parser.parse_known_args()
-    if unknown := set(options.videos) - set(VIDEOS):
-        parser.error(f"There is no video {unknown.pop()}. Write other options as --steps=100.")
+    for name in options.videos:
+        video_named(name)
     more += ["--minutes", options.minutes]
     with TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)

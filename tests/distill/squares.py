@@ -20,9 +20,9 @@ def _head(**options):
     return logits + section("yolo", anchors=f"{SIDE},{SIDE}", num=1, classes=len(NAMES))
 
 
-def teacher():
+def teacher(size=SIZE):
     """Its objectness is the brightness of a window as large as a square. It finds no circle."""
-    model = random_model(cfg(_head(size=SIDE, stride=2, pad=1), size=128, letter_box=1), SIZE)
+    model = random_model(cfg(_head(size=SIDE, stride=2, pad=1), size=128, letter_box=1), size)
     kernel, bias = model.weights.tensors["0.kernel"], model.weights.tensors["0.bias"]
     kernel[:] = 0
     kernel[4] = 30 / kernel[4].size

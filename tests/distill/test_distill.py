@@ -19,9 +19,9 @@ from yolo_edge.support.stored import decode
 from yolo_edge.train.settings import RunState
 
 
-def run(scene, output, source="squares.mp4", **options):
+def run(scene, output, source="squares.mp4", teacher="teacher.onnx", **options):
     defaults = {"weights": scene / "start.safetensors", "size": squares.SIZE, "steps": 150}
-    return distill(scene / "teacher.onnx", scene / source, output=output, **defaults | options)
+    return distill(scene / teacher, scene / source, output=output, **defaults | options)
 
 
 def command(scene, output, *more):
@@ -79,6 +79,34 @@ def test_a_start_that_knows_the_classes_stays_close_to_its_weights(scene, taught
         < np.linalg.norm(after["3.kernel"] - before["3.kernel"])
         < 0.05 * np.linalg.norm(before["3.kernel"])
     )
+
+
+@pytest.fixture(scope="module")
+def corner(scene):
+    """The squares keep to the top left quarter of the picture."""
+    padded = ["-vf", "pad=256:192:0:0:0x202020", "-crf", 10]
+    ffmpeg("-i", scene / "squares.mp4", *padded, scene / "corner.mp4")
+    squares.teacher((256, 192)).save(scene / "wide.onnx")
+    return {"teacher": "wide.onnx", "source": "corner.mp4"}
+
+
+def test_a_student_with_a_warp_finds_objects_where_they_are(scene, corner, tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "yolo_edge"):
+        warped = run(scene, tmp_path / "warped", **corner)
+    assert (warped.report.warped, warped.report.faults) == (True, [])
+    assert "Training at 128x96 with a warp" in caplog.text
+    assert "accuracy was not measured" not in caplog.text
+    image = np.full((192, 256, 3), 30, np.uint8)
+    image[58:83, 50:75] = 255
+    with Detector(warped.model) as student:
+        assert iou(student(image).xyxy[0], np.float32([50, 58, 75, 83])) > 0.7
+
+    plain = run(scene, tmp_path / "plain", **corner, warp=False, steps=1).report
+    assert not plain.warped
+    assert warped.report.object_side > 1.2 * plain.object_side
+
+    again = run(scene, tmp_path / "again", **corner, weights=warped.checkpoint, steps=1).report
+    assert again.before.ap == pytest.approx(warped.report.after.ap, abs=0.02)
 
 
 def test_a_collection_can_be_the_source(scene, taught, tmp_path):

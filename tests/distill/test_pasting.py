@@ -4,6 +4,7 @@ import numpy as np
 
 from yolo_edge.datasets import Sample
 from yolo_edge.distill.pasting import Cutout, cut_out, paste
+from yolo_edge.model.description import InputSpec
 from yolo_edge.train.augment import Example
 
 
@@ -17,7 +18,7 @@ def footage(lefts, unsure=False):
         boxes = 2 * np.float32([[left, 10, left + 20, 30]])
         marks = np.array([False]), np.array([unsure])
         images[Sample(Path(str(number)), 400, 80, boxes, np.int32([3]), *marks)] = image
-    return list(images), images.__getitem__
+    return list(images), images.__getitem__, InputSpec(200, 64, "letterbox")
 
 
 def test_a_moving_object_is_cut_out_along_its_outline():

@@ -3,6 +3,8 @@ from itertools import count
 
 import pytest
 
+from tests.rigs.warping import random_warp
+from yolo_edge.distill.focus import Focus
 from yolo_edge.distill.speed import largest_that, sizes_for
 
 
@@ -16,6 +18,12 @@ def test_every_size_has_the_frames_shape(frame):
             0 <= round(side - gain * own) < 32 for side, own in zip(size, frame, strict=True)
         )
         assert 192 <= max(size) <= 640
+
+
+def test_with_a_focus_every_size_is_near_its_shape():
+    sizes = sizes_for((1920, 1080), 32, 640, Focus(random_warp(), 3.0))
+    assert {(384, 128), (480, 160)} < set(sizes)
+    assert all(2.5 <= width / height <= 3.6 for width, height in sizes)
 
 
 def test_a_small_frame_is_not_enlarged():

@@ -49,6 +49,11 @@ class DistillOptions(Options):
         otherwise=str(DEFAULT_SPEED_UP),
     )
     size: Size | None = option(kinds.SIZE, "The student's input size, in place of --speed-up.")
+    warp: bool = option(
+        kinds.FLAG,
+        "Give more of the input to the parts of the view with small objects. For a fixed camera.",
+        default=True,
+    )
     output: Path | None = option(
         kinds.path("DIR"), "The folder to write.", otherwise="a new folder under ./runs"
     )

@@ -15,6 +15,8 @@ from numpy.random import Generator
 from yolo_edge.datasets import Sample
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.detections.boxes import area, shared_area
+from yolo_edge.model.description import InputSpec
+from yolo_edge.model.placement import Placement
 from yolo_edge.support.arrays import Floats, Indices, Pixels
 from yolo_edge.train.augment import Example, factor, recolour
 
@@ -42,19 +44,22 @@ class Cutout:
     class_id: int
 
 
-def cut_out(samples: Sequence[Sample], load: Callable[[Sample], Pixels]) -> list[Cutout]:
+def cut_out(
+    samples: Sequence[Sample], load: Callable[[Sample], Pixels], spec: InputSpec
+) -> list[Cutout]:
     """The objects that stand free in one camera's frames, which must have one size.
 
-    An object's outline is where its box differs from the median of the frames.
+    `load` gives a frame's part of the input. An object's outline is where its box differs from
+    the median of the frames.
     """
     frames = [load(sample) for sample in spread(samples, _BACKGROUND_FRAMES)]
     background = np.median(frames, 0).astype(np.uint8)
     cutouts = []
     for sample in spread(samples, _MOST_FRAMES):
         image = load(sample)
-        gain = image.shape[1] / sample.width
+        boxes = Placement.fit(sample.width, sample.height, spec).to_content(sample.boxes)
         for index in _free_standing(sample):
-            left, top, right, bottom = (sample.boxes[index] * gain).round().astype(int)
+            left, top, right, bottom = boxes[index].round().astype(int)
             window = np.s_[top:bottom, left:right]
             pixels = image[window].copy()
             if min(pixels.shape[:2]) >= _LEAST_SIDE:

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -17,9 +16,9 @@ from yolo_edge.detections import SCORING_CONF
 from yolo_edge.detector import Detector
 from yolo_edge.distill import folder as folders
 from yolo_edge.distill.agreement import agreement_in
-from yolo_edge.distill.blending import most_cautious
 from yolo_edge.distill.folder import Folder, Request
 from yolo_edge.distill.footage import gather, read_shots, require_pictures
+from yolo_edge.distill.inputs import at_size, at_speed, with_camera_input
 from yolo_edge.distill.lessons import Lessons, Shot, lessons_from
 from yolo_edge.distill.options import (
     DEFAULT_MINUTES,
@@ -36,7 +35,7 @@ from yolo_edge.distill.report import (
     Speed,
     judged,
 )
-from yolo_edge.distill.speed import seconds_a_frame, student_size
+from yolo_edge.distill.speed import seconds_a_frame
 from yolo_edge.distill.student import Start, runnable, train_student
 from yolo_edge.evaluation import Scores, score
 from yolo_edge.export import export
@@ -47,16 +46,17 @@ from yolo_edge.loading.models import find_model, load_model
 from yolo_edge.loading.options import ModelOptions
 from yolo_edge.sources import Reader, Source
 from yolo_edge.support.files import printable, write_atomically
-from yolo_edge.support.values import Size
 from yolo_edge.train.advice import USEFUL_AP50
 from yolo_edge.train.anchors import box_sizes
+from yolo_edge.train.inputs import without_warp
 
 log = logging.getLogger(__name__)
 
-_TIMED_FRAMES = 5
+# Too many to stay in the processor's cache, like those of a camera.
+_TIMED_FRAMES = 16
 _CALIBRATION_FRAMES = 200
 # What follows training takes about this many times as long as scoring the starting weights.
-_CLOSING_FACTOR = 3
+_CLOSING_FACTOR = 2
 _CLOSING_SECONDS = 10.0
 
 
@@ -98,37 +98,39 @@ class _Job:
         models = [path.resolve() for path in (self._teacher_path, self._start.path)]
         views = [(source.rotate, source.crop) for source in self._sources]
         training = models, self._class_ids, self._options.size, self._speed_up
-        return Request(repr((self._source_names, views)), repr(training))
+        shown = training if self._options.warp else (*training, "no warp")
+        return Request(repr((self._source_names, views)), repr(shown))
 
     def run(self, folder: Folder) -> DistillResult:
         lessons = self._lessons(folder)
         held_out = lessons.dataset.split("val")
         frames = [Frame((read_image(sample.image),)) for sample in spread(held_out, _TIMED_FRAMES)]
-        untrained = self._start.student(lessons, self._size(folder, lessons, frames))
+        start = self._start.student(lessons, self._options.size)
+        untrained = self._with_its_input(start, folder, lessons, frames)
 
         began = time.monotonic()
-        scores_of = partial(_scores, lessons.dataset)
-        before = scores_of(untrained)
+        # Only weights that were trained with a warp are at their best with one.
+        baseline = start if start.description.input.warp else without_warp(untrained)
+        before = _scores(lessons.dataset, baseline)
         closing = _CLOSING_SECONDS + _CLOSING_FACTOR * (time.monotonic() - began)
         deadline = self._started + self._seconds - closing
         trained, steps = train_student(
             self._start, untrained, lessons, folder, deadline=deadline, steps=self._options.steps
         )
-        if self._start.is_experienced(lessons):
-            trained, after = most_cautious(untrained, trained, scores_of)
-        else:
-            after = scores_of(trained)
+        after = _scores(lessons.dataset, trained)
         checkpoint = _save(trained, after, lessons.dataset.split("train"), folder)
-        model = export(checkpoint, output=folder.path).model
+        model = _export_quietly(checkpoint, folder)
 
         spec = trained.description.input
-        sides = np.sqrt(box_sizes(lessons.dataset.split("train"), trained.description).prod(1))
+        size = spec.width, spec.height
+        sides = np.sqrt(box_sizes(lessons.dataset.split("train"), size, spec.warp).prod(1))
         classes = _class_reports(lessons, before, after)
         report = DistillReport(
             teacher=printable(self._teacher_path.name),
             weights=printable(self._start.path.name),
             sources=[printable(name) for name in self._source_names],
-            size=(spec.width, spec.height),
+            size=size,
+            warped=spec.warp is not None,
             frames=len(lessons.dataset.split("train")),
             held_out_frames=len(held_out),
             object_side=float(np.median(sides)),
@@ -167,14 +169,16 @@ class _Job:
         known = self._start.known(labelled.names)
         return tuple(name for i, name in enumerate(labelled.names) if i in seen or name in known)
 
-    def _size(self, folder: Folder, lessons: Lessons, frames: Sequence[Frame]) -> Size:
+    def _with_its_input(
+        self, student: Model, folder: Folder, lessons: Lessons, frames: Sequence[Frame]
+    ) -> Model:
+        size, warp, samples = self._options.size, self._options.warp, lessons.dataset.split("train")
         if folder.last_checkpoint.exists():
             spec = Checkpoint.load(folder.last_checkpoint).model.description.input
-            return spec.width, spec.height
-        if self._options.size:
-            return self._options.size
-        student = runnable(self._start.student(lessons))
-        return student_size(self._teacher, student, frames, self._speed_up)
+            return with_camera_input(student, (spec.width, spec.height), spec.warp)
+        if size:
+            return at_size(student, samples, size, warp=warp)
+        return at_speed(student, samples, self._teacher, frames, self._speed_up, warp=warp)
 
     def _speed(self, model: Path, frames: Sequence[Frame]) -> Speed:
         sizes = [(frame.width, frame.height) for frame in frames]
@@ -202,6 +206,17 @@ def _save(model: Model, scores: Scores, samples: Sequence[Sample], folder: Folde
     images = tuple(sample.image for sample in spread(samples, _CALIBRATION_FRAMES))
     Checkpoint(model, images).save(path := folder.path / BEST_FILE)
     return path
+
+
+def _export_quietly(checkpoint: Path, folder: Folder) -> Path:
+    """The export would say that it measured no accuracy, just before the report gives it."""
+    logger = logging.getLogger(export.__module__)
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        return export(checkpoint, output=folder.path).model
+    finally:
+        logger.setLevel(level)
 
 
 def _class_reports(lessons: Lessons, before: Scores, after: Scores) -> dict[str, ClassReport]:

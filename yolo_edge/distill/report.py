@@ -51,7 +51,8 @@ class Speed(msgspec.Struct, frozen=True):
 
 
 class DistillReport(msgspec.Struct, kw_only=True):
-    """`before` is for the starting weights at the student's `size`, and `after` for the export.
+    """`before` is for the starting weights, and `after` for the export. Unless the start has
+    a warp of its own, it is scored with an ordinary input of about as many pixels as `size`.
 
     `object_side` is the median size of the objects in the student's input, in pixels. `classes`
     has those that the teacher found, and `unseen` the student's others. A student with `faults`
@@ -63,6 +64,7 @@ class DistillReport(msgspec.Struct, kw_only=True):
     weights: str
     sources: list[str]
     size: tuple[int, int]
+    warped: bool = False
     frames: int
     held_out_frames: int
     object_side: float
@@ -78,6 +80,7 @@ class DistillReport(msgspec.Struct, kw_only=True):
 
     def summary(self) -> str:
         speed, (width, height) = self.speed, self.size
+        size = f"{width}x{height}{' with a warp' if self.warped else ''}"
         rows = {"Starting weights": self.before, "Student": self.after}
         lines = [
             f"Agreement with {self.teacher} on {self.held_out_frames} later frames, which the "
@@ -88,7 +91,7 @@ class DistillReport(msgspec.Struct, kw_only=True):
                 f"{100 * row.precision:11.1f}{100 * row.recall:8.1f}"
                 for name, row in rows.items()
             ),
-            f"At {width}x{height}, the student is {speed.speed_up:.1f} times as fast: "
+            f"At {size}, the student is {speed.speed_up:.1f} times as fast: "
             f"{speed.student_ms:.1f} ms a frame against {speed.teacher_ms:.1f} ({speed.backend}).",
             *self.caveats,
         ]

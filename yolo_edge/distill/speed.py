@@ -4,13 +4,13 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from itertools import cycle
+from itertools import cycle, product
 from statistics import median
 
 from yolo_edge.detector import Detector
+from yolo_edge.distill.focus import Focus
 from yolo_edge.images.frames import Frame
 from yolo_edge.model.onnx_model import OnnxModel
-from yolo_edge.model.resizing import FixedSizeError, resized
 from yolo_edge.support.values import Size
 
 _ROUNDS, _LEAST_CALLS = 3, 3
@@ -21,6 +21,8 @@ _HALF_TURN_SECONDS = 0.06
 _MARGIN = 1.05
 # Below this many pixels a detector finds little, however fast it is.
 _LEAST_LONG_SIDE = 192
+# Sizes come in steps of a stride, so few have exactly the best shape.
+_SHAPE_TOLERANCE = 1.2
 
 
 def seconds_a_frame(detectors: Sequence[Detector], frames: Sequence[Frame]) -> list[float]:
@@ -32,10 +34,11 @@ def seconds_a_frame(detectors: Sequence[Detector], frames: Sequence[Frame]) -> l
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
-def sizes_for(frame: Size, stride: int, longest: int) -> list[Size]:
-    """The inputs that a frame fills in one direction and nearly in the other, the smallest first.
+def sizes_for(frame: Size, stride: int, longest: int, focus: Focus | None = None) -> list[Size]:
+    """The inputs that suit a frame, the smallest first.
 
-    None is longer than `longest`, or than the frame needs.
+    With no `focus`, the frame fills each in one direction and nearly in the other. None is longer
+    than `longest`, or than the frame needs.
     """
     width, height = frame
     most = max(min(longest, max(frame) + stride - 1), _LEAST_LONG_SIDE + stride - 1)
@@ -44,8 +47,11 @@ def sizes_for(frame: Size, stride: int, longest: int) -> list[Size]:
         return math.ceil(side / stride) * stride
 
     sides = range(stride, most + 1, stride)
-    sizes = {(side, holding(side * height / width)) for side in sides}
-    sizes |= {(holding(side * width / height), side) for side in sides}
+    if focus:
+        sizes = {size for size in product(sides, sides) if focus.suits(size, _SHAPE_TOLERANCE)}
+    else:
+        sizes = {(side, holding(side * height / width)) for side in sides}
+        sizes |= {(holding(side * width / height), side) for side in sides}
     return sorted((size for size in sizes if _LEAST_LONG_SIDE <= max(size) <= most), key=math.prod)
 
 
@@ -63,29 +69,21 @@ def largest_that(is_fast_enough: Callable[[Size], bool], sizes: Sequence[Size]) 
         fast = too_slow
 
 
-def student_size(
-    teacher: OnnxModel, student: OnnxModel, frames: Sequence[Frame], speed_up: float
+def largest_fast_size(
+    teacher: Detector,
+    students: Callable[[Size], OnnxModel],
+    sizes: Sequence[Size],
+    frames: Sequence[Frame],
+    speed_up: float,
 ) -> Size:
-    """The largest input at which the student is `speed_up` times as fast as the teacher.
+    """The largest of `sizes` at which the student is `speed_up` times as fast as the teacher."""
 
-    Both are timed on the CPU. The times of a desktop's GPU may say little about the board that
-    the student is for.
-    """
-    own, taught = student.description.input, teacher.description.input
-    shape = max(frame.width for frame in frames), max(frame.height for frame in frames)
-    longest = max(own.width, own.height, taught.width, taught.height)
-    with Detector(teacher, backend="cpu") as slow:
+    def is_fast_enough(size: Size) -> bool:
+        with Detector(students(size), backend=teacher.backend) as student:
+            slow, fast = seconds_a_frame((teacher, student), frames)
+        return slow >= _MARGIN * speed_up * fast
 
-        def is_fast_enough(size: Size) -> bool:
-            with Detector(resized(student, size), backend="cpu") as fast:
-                slow_seconds, fast_seconds = seconds_a_frame((slow, fast), frames)
-            return slow_seconds >= _MARGIN * speed_up * fast_seconds
-
-        try:
-            stride = student.description.largest_stride
-            return largest_that(is_fast_enough, sizes_for(shape, stride, longest))
-        except FixedSizeError:
-            return own.width, own.height
+    return largest_that(is_fast_enough, sizes)
 
 
 def _round(detector: Detector, frames: Sequence[Frame]) -> float:

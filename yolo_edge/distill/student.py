@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import structs
@@ -16,13 +16,13 @@ from yolo_edge.distill.task import StudentTask
 from yolo_edge.loading.checkpoint import BEST_FILE, Checkpoint, Model
 from yolo_edge.loading.models import find_model
 from yolo_edge.model.onnx_model import OnnxModel
-from yolo_edge.model.resizing import resized
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.stored import decode
 from yolo_edge.support.values import Size
 from yolo_edge.train.cache import ShrunkImages
 from yolo_edge.train.graph_start import require_trainable, same_classes
 from yolo_edge.train.hardware import open_hardware
+from yolo_edge.train.inputs import input_in_words
 from yolo_edge.train.loop import Loop
 from yolo_edge.train.runs import DEFAULT_WEIGHTS, for_hardware
 from yolo_edge.train.settings import RunState, Settings
@@ -71,16 +71,15 @@ class Start:
 
     def settings(self, lessons: Lessons, size: Size | None) -> Settings:
         data, whole = str(lessons.dataset.path.absolute()), is_whole_detector(self.model)
-        return Settings("train", data, weights=str(self.path), size=size, fine_tuning=whole)
+        # The first layers meet smaller objects than they were trained on, so they learn too.
+        freeze = 0 if self.is_experienced(lessons) else None
+        return Settings(
+            "train", data, weights=str(self.path), size=size, freeze=freeze, fine_tuning=whole
+        )
 
-    def student(self, lessons: Lessons, size: Size | None = None) -> Model:
-        """The untrained student, with the lessons' classes. It runs at its size on any frame."""
-        source = self.model
-        if size and isinstance(source, OnnxModel):
-            source = resized(source, size)
-        model = starting_detector(self.settings(lessons, size), lessons.dataset, source)
-        spec = structs.replace(model.description.input, fixed=True)
-        return replace(model, description=structs.replace(model.description, input=spec))
+    def student(self, lessons: Lessons, size: Size | None) -> Model:
+        """The untrained student, with the lessons' classes. `size` is as for `read`."""
+        return starting_detector(self.settings(lessons, size), lessons.dataset, self.model)
 
 
 def runnable(model: Model) -> OnnxModel:
@@ -119,7 +118,7 @@ def train_student(
             state.settings = structs.replace(state.settings, minutes=None)
         elif state.progress < 1:
             started = _fit_into(max(deadline - started, _LEAST_SECONDS), state)
-        log.info("Training at %dx%d on %s.", spec.width, spec.height, hardware)
+        log.info("Training at %s on %s.", input_in_words(untrained), hardware)
         folder.training.mkdir(exist_ok=True)
         Loop(task, first, state, hardware, started).run(folder.training)
     return Checkpoint.load(folder.last_checkpoint).model, state.step

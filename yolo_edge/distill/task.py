@@ -5,20 +5,26 @@ on it wipes out most of what the starting weights knew, so the student is held c
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from yolo_edge.datasets import Sample
+from yolo_edge.distill.agreement import agreement_in
 from yolo_edge.distill.lessons import Lessons
 from yolo_edge.distill.pasting import cut_out, paste
+from yolo_edge.distill.rehearsal import departure, random_views
+from yolo_edge.evaluation import Scores
+from yolo_edge.images.files import SAMPLE_PHOTOGRAPH, read_image
 from yolo_edge.loading.checkpoint import Model
 from yolo_edge.model.placement import Placement
+from yolo_edge.runtime.preprocess import padded
 from yolo_edge.train.assignment import Targets, sparing_unsure
 from yolo_edge.train.augment import Example, recolour
 from yolo_edge.train.cache import ShrunkImages
@@ -29,10 +35,10 @@ from yolo_edge.train.recipes import Modern
 from yolo_edge.train.settings import Settings
 from yolo_edge.train.trainable import Trainable
 
-RATE, ADAM_RATE = 0.001, 0.0005
+RATE, ADAM_RATE = 0.0015, 0.0005
 # At the full rate, each step takes the weights this share of the way back to where they started.
-PULL = 0.01
-MOSAIC_SHARE, UNCHANGED_SHARE = 0.5, 0.25
+PULL = 0.005
+MOSAIC_SHARE, UNCHANGED_SHARE = 0.25, 0.5
 PASTED = 3
 HUE_TURNS = 0.1
 # A box that scores less is not unlearnt. Many such are objects that the teacher missed.
@@ -65,14 +71,17 @@ class StudentTask(DetectionTask):
         experienced: bool,
     ) -> None:
         super().__init__(settings, lessons.dataset, start.description, images, hardware)
-        self._start, self._experienced = start, experienced
+        spec = start.description.input
+        self._experienced = experienced
         if experienced:
             # Rare classes are not weighted up, since here they are mostly the teacher's mistakes.
             self._recipe = Modern(balance_power=0)
+            self._start = self._placed(start).eval()
+            self._photograph = read_image(SAMPLE_PHOTOGRAPH)
         cameras, class_ids, scores = _with_numbered_boxes(lessons)
         self._class_ids, self._scores = map(hardware.upload, (class_ids, scores))
         self._augmenter = replace(self._augmenter, samples=list(chain(*cameras)))
-        self._cutouts = [cutout for own in cameras for cutout in cut_out(own, images)]
+        self._cutouts = [cutout for own in cameras for cutout in cut_out(own, images, spec)]
         self.training_images = max(self.training_images, _LEAST_EPOCH_IMAGES)
         self._taught = hardware.upload(torch.tensor([*lessons.boxes("train").values()]) > 0)
 
@@ -90,11 +99,25 @@ class StudentTask(DetectionTask):
         if not self._experienced:
             return super().optimisers(network)
         optimisers = muon_and_adamw(network, RATE, ADAM_RATE, self._hardware.dtype)
-        pairs = zip(network.parameters(), self._placed(self._start).parameters(), strict=True)
+        pairs = zip(network.parameters(), self._start.parameters(), strict=True)
         origins: dict[Tensor, Tensor] = {own: origin.detach() for own, origin in pairs}
         for optimiser in optimisers:
             _tether(optimiser, origins)
         return optimisers
+
+    def losses(
+        self, network: nn.Module, draws: Sequence[tuple[int, Generator]], progress: float
+    ) -> dict[str, Tensor]:
+        if not self._experienced:
+            return super().losses(network, draws, progress)
+        examples = self._examples(draws, progress)
+        elsewhere = random_views(self._photograph, self._description.input, draws[0][1])
+        images = self._as_input([*(example.image for example in examples), elsewhere])
+        with torch.no_grad():
+            remembered = self._logits(self._start, images[-1:])
+        logits = self._logits(network, images)
+        terms = self._loss_terms(logits[:-1], self._targets(examples))
+        return terms | {"rehearsal": departure(self._grid, logits[-1:], remembered)}
 
     def _example(self, index: int, random: Generator, progress: float) -> Example:
         index = int(random.integers(len(self._augmenter.samples)))  # An epoch is no pass over them.
@@ -109,15 +132,17 @@ class StudentTask(DetectionTask):
             example = example._replace(image=recolour(example.image, random, HUE_TURNS))
         return example
 
+    def _figures(self, scores: Scores) -> dict[str, float]:
+        agreement = agreement_in(scores)
+        return {"AP": agreement.ap, "AP50": agreement.ap50}
+
     def _unchanged(self, sample: Sample) -> Example:
         """The frame just as the runtime gives it to the network."""
         spec = self._description.input
         place = Placement.fit(sample.width, sample.height, spec)
-        canvas = np.full((spec.height, spec.width, 3), spec.pad, np.uint8)
-        canvas[place.top :, place.left :][: place.height, : place.width] = self._images(sample)
-        gain = (place.width / sample.width, place.height / sample.height) * 2
-        boxes = sample.boxes * gain + (place.left, place.top) * 2
-        return Example(canvas, boxes.astype(np.float32), sample.class_ids, sample.ignored)
+        boxes = place.to_content(sample.boxes) + np.array((place.left, place.top) * 2, np.float32)
+        image = padded(self._images(sample), place, spec)
+        return Example(image, boxes, sample.class_ids, sample.ignored)
 
     def _loss_terms(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
         grid, numbers = self._grid, targets.class_ids

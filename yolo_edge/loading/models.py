@@ -98,7 +98,7 @@ def load_model(path: Path, options: ModelOptions) -> LoadedModel:
     else:
         hint = _CONVERSIONS.get(suffix, f"Pass {_KINDS}.")
         raise YoloEdgeError(f"{path} is not a model that yolo-edge reads. {hint}")
-    _note_effect_on_warp(checkpoint.model.description.input, path, options)
+    note_effect_on_warp(checkpoint.model.description.input, path, options)
     if isinstance(checkpoint.model, OnnxModel):
         model = _with_input(checkpoint.model, path, options)
         return LoadedModel(path, model, images=checkpoint.images)
@@ -117,7 +117,7 @@ def _refuse(path: Path, reason: str, options: ModelOptions, *names: str) -> None
         raise YoloEdgeError(f"{path} {reason}. Leave out {' and '.join(given)}.")
 
 
-def _note_effect_on_warp(spec: InputSpec, path: Path, options: ModelOptions) -> None:
+def note_effect_on_warp(spec: InputSpec, path: Path, options: ModelOptions) -> None:
     if not spec.warp:
         return
     if options.size and not spec.at(*options.size).warp:
@@ -142,7 +142,7 @@ def _load_onnx(path: Path, options: ModelOptions) -> LoadedModel:
                 "weights or the checkpoint."
             )
         exported.check(path)
-        _note_effect_on_warp(exported.description.input, path, options)
+        note_effect_on_warp(exported.description.input, path, options)
         return LoadedModel(path, _with_input(exported, path, options), as_exported=exported)
     _refuse(path, "is no Darknet model", options, "cfg")
     digest = hashlib.sha256(content).hexdigest()

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from yolo_edge.model import graph
 from yolo_edge.model.codings import CODINGS
-from yolo_edge.model.description import Description, InputSpec, Warp, check_description
+from yolo_edge.model.description import Description, InputSpec, check_description
 from yolo_edge.model.onnx_model import INPUT_NAME, OnnxModel
 from yolo_edge.model.placement import Placement
 from yolo_edge.support.errors import YoloEdgeError
@@ -41,7 +41,7 @@ def fitted_size(description: Description, frames: Iterable[Size]) -> Size:
     if warp := spec.warp:
         if any(warp.suits(*size) for size in sizes):
             return spec.width, spec.height
-        spec = _square_in_place_of(spec, warp, stride)
+        spec = InputSpec(*unwarped_size(description), "letterbox")
     places = [Placement.fit(*size, spec) for size in sizes]
 
     def snug(needed: int, own: int) -> int:
@@ -55,14 +55,17 @@ def fitted_size(description: Description, frames: Iterable[Size]) -> Size:
     )
 
 
-def _square_in_place_of(spec: InputSpec, warp: Warp, stride: int) -> InputSpec:
-    """A plain input in which a frame of the camera's shape would have as many pixels.
+def unwarped_size(description: Description) -> Size:
+    """The square input in which a frame of the warp's shape would have as many pixels.
 
-    The warped input's own shape says nothing about frames, and is often very flat.
+    A warped input's own shape says nothing about frames, and is often very flat.
     """
-    elongation = max(warp.aspect, 1 / warp.aspect)
-    cells = round(math.sqrt(spec.width * spec.height * elongation) / stride)
-    return structs.replace(spec, width=cells * stride, height=cells * stride, warp=None)
+    spec, stride = description.input, _common_stride(description)
+    if spec.warp is None or stride is None:
+        return spec.width, spec.height
+    elongation = max(spec.warp.aspect, 1 / spec.warp.aspect) if spec.resize == "letterbox" else 1
+    side = round(math.sqrt(spec.width * spec.height * elongation) / stride) * stride
+    return side, side
 
 
 def _common_stride(description: Description) -> int | None:

@@ -31,6 +31,12 @@ def with_classes(cfg: str, origin: str, classes: int) -> str:
     return _text(sections)
 
 
+def with_size(cfg: str, origin: str, width: int, height: int) -> str:
+    net, *layers = read_sections(cfg, origin)
+    _set(net, width=width, height=height)
+    return _text([net, *layers])
+
+
 def for_training(cfg: str, graph: Graph, anchors: Anchors, centre_gain: float) -> str:
     """`graph` is the cfg's at the size to train at, and `anchors` go with `heads_of(graph)`."""
     net, *layers = read_sections(cfg, "cfg")

@@ -17,13 +17,13 @@ _LEAST_SIDE = 12  # pixels of the input
 
 def remedies(state: RunState, samples: Sequence[Sample], description: Description) -> list[str]:
     """Sentences for the causes that the run and its training images show."""
-    settings, sizes = state.settings, box_sizes(samples, description)
+    settings, spec = state.settings, description.input
+    sizes = box_sizes(samples, (spec.width, spec.height), spec.warp)
     advice = []
     if state.step < _ENOUGH_STEPS:
         option = "--minutes" if settings.minutes else "--epochs"
         advice.append(f"It took only {state.step} steps. Raise {option} to get {_ENOUGH_STEPS:,}.")
     if (side := np.median(np.sqrt(sizes.prod(1)))) < _LEAST_SIDE:
-        spec = description.input
         advice.append(
             f"At {spec.width}x{spec.height}, half of the objects are under {side:.0f} pixels "
             "across. Raise --size, or cut the images into smaller ones."

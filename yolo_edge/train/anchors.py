@@ -8,11 +8,14 @@ import numpy as np
 from yolo_edge.darknet.layers import Graph
 from yolo_edge.datasets import Sample
 from yolo_edge.detections.boxes import iou
-from yolo_edge.model.description import Description, InputSpec
+from yolo_edge.loading.checkpoint import Model
+from yolo_edge.model.description import InputSpec, Warp
 from yolo_edge.model.placement import Placement
 from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import YoloEdgeError
+from yolo_edge.support.values import Size
 from yolo_edge.train.adapting import heads_of
+from yolo_edge.train.inputs import kept_warp
 
 _MOST_BOXES = 50_000
 # Means do not minimise 1 - IoU, so the iteration can cycle.
@@ -27,15 +30,14 @@ def require_objects(samples: Sequence[Sample]) -> None:
         raise YoloEdgeError("The training images have no labelled object.")
 
 
-def box_sizes(samples: Sequence[Sample], graph: Graph | Description) -> Floats:
-    """The (width, height) of each box that is trained on, in the network's pixels."""
+def box_sizes(samples: Sequence[Sample], size: Size, warp: Warp | None) -> Floats:
+    """The (width, height) of each box that is trained on, in the pixels of an input of `size`."""
     require_objects(samples)
-    spec, parts = InputSpec(graph.input.width, graph.input.height, "letterbox"), []
+    spec, parts = InputSpec(*size, "letterbox", warp=warp), []
     for sample in samples:
         place = Placement.fit(sample.width, sample.height, spec)
-        boxes = sample.boxes[~sample.ignored]
-        gain = (place.width / sample.width, place.height / sample.height)
-        parts.append((boxes[:, 2:] - boxes[:, :2]) * np.array(gain, np.float32))
+        boxes = place.to_content(sample.boxes[~sample.ignored])
+        parts.append(boxes[:, 2:] - boxes[:, :2])
     return np.concatenate(parts)
 
 
@@ -81,8 +83,11 @@ class Fit:
         return f"mean IoU {self.mean_iou:.2f}, {self.covered:4.0%} over 0.5, anchors={listed}"
 
 
-def comparison(samples: Sequence[Sample], graph: Graph, count: int | None) -> str:
-    sizes = box_sizes(samples, graph)
+def comparison(
+    samples: Sequence[Sample], graph: Graph, count: int | None, start: Model | None = None
+) -> str:
+    size = graph.input.width, graph.input.height
+    sizes = box_sizes(samples, size, kept_warp(start, size))
     own = np.array([size for head in heads_of(graph).values() for size in head.anchors], np.float32)
     present, clustered = Fit.of(sizes, own), Fit.of(sizes, cluster(sizes, count or len(own)))
     return (

@@ -16,14 +16,16 @@ from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.datasets import Dataset, Sample
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.detections import SCORING_CONF, Detections, Thresholds
-from yolo_edge.evaluation import score
+from yolo_edge.evaluation import Scores, score
 from yolo_edge.evaluation.report import Predictions, write_report
+from yolo_edge.images.warping import unwarped
 from yolo_edge.loading.checkpoint import BEST_FILE, Model
 from yolo_edge.model.description import Description
 from yolo_edge.model.placement import Placement
 from yolo_edge.runtime.gpu.torch_operations import UnknownOperatorError
 from yolo_edge.runtime.postprocess import postprocess
 from yolo_edge.runtime.preprocess import preprocess_content
+from yolo_edge.support.arrays import Pixels
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.train.advice import USEFUL_AP50, remedies
 from yolo_edge.train.assignment import Targets
@@ -97,7 +99,9 @@ class DetectionTask:
             random = np.random.default_rng(self._settings.seed)
             batches = random.integers(self.training_images, size=_MEASURED).tolist()
             network.restore_batch_norm(
-                self._as_input([self._augmenter.example(i, random, mosaic=True) for i in batch])
+                self._as_input(
+                    [self._augmenter.example(i, random, mosaic=True).image for i in batch]
+                )
                 for batch in batches
             )
         return network
@@ -118,14 +122,9 @@ class DetectionTask:
     def losses(
         self, network: nn.Module, draws: Sequence[tuple[int, Generator]], progress: float
     ) -> dict[str, Tensor]:
-        hardware = self._hardware
-        indices, randoms = zip(*draws, strict=True)
-        examples = list(hardware.loaders.map(self._example, indices, randoms, repeat(progress)))
-        images = self._as_input(examples)
-        targets = Targets(*map(hardware.upload, targets_of(examples)))
-        with hardware.autocast():
-            outputs = network(images)
-        return self._loss_terms(self._grid.flatten(outputs), targets)
+        examples = self._examples(draws, progress)
+        logits = self._logits(network, self._as_input([example.image for example in examples]))
+        return self._loss_terms(logits, self._targets(examples))
 
     def validate(self, network: Trainable, progress: float, folder: Path) -> Validation:
         """Through the runtime's own code before and after the network, as `eval` would score."""
@@ -133,13 +132,13 @@ class DetectionTask:
         found = self._detect_all(network)
         scores = score(found, samples, names, names)
         tiles = [
-            prediction_tile(self._images(sample), sample, d[d.confidence > scores.best_conf], names)
+            prediction_tile(self._even(sample), sample, d[d.confidence > scores.best_conf], names)
             for sample, d in spread(list(zip(samples, found, strict=True)), _SHOWN)
         ]
         save_sheet(tiles, folder / PREDICTIONS_FILE)
         # A useless model's best threshold is noise, and may be so low that boxes flood `run`.
         conf = scores.best_conf if scores.ap50 >= USEFUL_AP50 else None
-        return Validation({"AP": scores.ap, "AP50": scores.ap50}, conf)
+        return Validation(self._figures(scores), conf)
 
     def conclude(self, best: Model, state: RunState, folder: Path) -> None:
         names = self._description.names
@@ -157,9 +156,21 @@ class DetectionTask:
         elif conf := best.description.conf:  # A version 1 checkpoint has none.
             log.info("Its best threshold, %.2f, is its default --conf.", conf)
 
+    def _examples(self, draws: Sequence[tuple[int, Generator]], progress: float) -> list[Example]:
+        indices, randoms = zip(*draws, strict=True)
+        return list(self._hardware.loaders.map(self._example, indices, randoms, repeat(progress)))
+
     def _example(self, index: int, random: Generator, progress: float) -> Example:
         mosaic = not self._recipe.published and progress < MOSAIC_UNTIL
         return self._augmenter.example(index, random, mosaic=mosaic)
+
+    def _logits(self, network: nn.Module, images: Tensor) -> Tensor:
+        with self._hardware.autocast():
+            outputs = network(images)
+        return self._grid.flatten(outputs)
+
+    def _targets(self, examples: Sequence[Example]) -> Targets:
+        return Targets(*map(self._hardware.upload, targets_of(examples)))
 
     def _loss_terms(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
         chosen = self._recipe.assign(self._grid, targets, logits.detach())
@@ -176,9 +187,19 @@ class DetectionTask:
                 f"{self._settings.weights} cannot be trained, since training lacks {error.node}."
             ) from error
 
-    def _as_input(self, examples: Sequence[Example]) -> Tensor:
-        images = np.stack([example.image for example in examples])
-        return self._hardware.as_input(images, self._description.input)
+    def _as_input(self, images: Sequence[Pixels]) -> Tensor:
+        return self._hardware.as_input(np.stack(images), self._description.input)
+
+    def _figures(self, scores: Scores) -> dict[str, float]:
+        return {"AP": scores.ap, "AP50": scores.ap50}
+
+    def _even(self, sample: Sample) -> Pixels:
+        """The image with the detail that the network gets, but in the image's own shape."""
+        image, spec = self._images(sample), self._description.input
+        if mesh := Placement.fit(sample.width, sample.height, spec).mesh:
+            size = mesh.lossless_size((spec.width, spec.height), sample.width / sample.height)
+            return unwarped(image, size, mesh)
+        return image
 
     def _detect_all(self, network: Trainable) -> list[Detections]:
         samples, batch = self._validation, self._settings.batch or 1

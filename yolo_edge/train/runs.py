@@ -26,6 +26,7 @@ from yolo_edge.train.cache import ShrunkImages
 from yolo_edge.train.detection import DetectionTask
 from yolo_edge.train.graph_start import plain_convolutions
 from yolo_edge.train.hardware import Hardware, open_hardware
+from yolo_edge.train.inputs import input_in_words
 from yolo_edge.train.loop import Loop, Task
 from yolo_edge.train.pretraining import ClassificationTask, ImageTree, starting_classifier
 from yolo_edge.train.records import CURVES_FILE, LAST_FILE, METRICS_FILE, PREDICTIONS_FILE
@@ -151,10 +152,9 @@ def _run(
         assert folder is not None
         if hardware.leads:
             stack.enter_context(claimed(folder, fresh=last is None))
-            spec = start.model.description.input
             log.info(
-                "Training at %dx%d on %s, with %d images and %d more to validate. Results: %s",
-                *(spec.width, spec.height, hardware),
+                "Training at %s on %s, with %d images and %d more to validate. Results: %s",
+                *(input_in_words(start.model), hardware),
                 *(task.training_images, task.validation_images, folder),
             )
         try:
@@ -254,6 +254,9 @@ def _activations(model: Model) -> int:
 def _write_for_darknet(model: DarknetModel, best: Path) -> None:
     if model.description.class_activation == "softmax":
         log.info("No .weights file is written, because Darknet's [yolo] layer has no softmax.")
+        return
+    if model.description.input.warp:
+        log.info("No .weights file is written, because Darknet cannot apply the model's warp.")
         return
     names = "".join(f"{name}\n" for name in model.description.names)
     contents = {

@@ -14,11 +14,13 @@ from yolo_edge.darknet.weights import Weights, tensor_shapes
 from yolo_edge.datasets import Dataset
 from yolo_edge.loading.checkpoint import Model
 from yolo_edge.model.onnx_model import OnnxModel
+from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import YoloEdgeError
 from yolo_edge.support.limits import MAX_TRAINING_SIDE
 from yolo_edge.train.adapting import Anchors, for_training, heads_of, with_classes
 from yolo_edge.train.anchors import box_sizes, cluster, require_objects
 from yolo_edge.train.graph_start import adapted
+from yolo_edge.train.inputs import kept_warp, suited_to
 from yolo_edge.train.recipes import Recipe, recipe_for
 from yolo_edge.train.settings import Settings
 from yolo_edge.train.transfer import architecture_for, read_source, transfer
@@ -44,15 +46,19 @@ def is_whole_detector(source: Model | None) -> bool:
 def starting_detector(settings: Settings, dataset: Dataset, source: Model | None = None) -> Model:
     """`source` is `source_of(settings)`, if the caller has already read it."""
     source = source or source_of(settings)
+    if source:
+        source = suited_to(source, dataset.split("train"), settings.size)
     model: Model
     if isinstance(source, OnnxModel):
         model = _from_graph(settings, dataset, source)
     else:
         model = _from_cfg(settings, dataset, source)
+    spec = model.description.input
+    warp = kept_warp(source, (spec.width, spec.height))
     description = structs.replace(
         model.description,
         # The size to train at is no reason to pad every frame to it later.
-        input=structs.replace(model.description.input, fixed=False),
+        input=structs.replace(spec, fixed=False, warp=warp),
         trained_on=dataset.fingerprint(),
         licence=source.description.licence if source else model.description.licence,
         conf=None,
@@ -76,7 +82,9 @@ def _from_cfg(settings: Settings, dataset: Dataset, source: DarknetModel | None)
     cfg = with_classes(cfg, origin, max(len(dataset.names), 1))
     graph = parse_cfg(cfg, origin, settings.size)
     recipe = recipe_for(settings)
-    cfg = for_training(cfg, graph, _anchors(graph, settings, recipe, dataset), recipe.centre_gain)
+    size = graph.input.width, graph.input.height
+    sizes = box_sizes(dataset.split("train"), size, kept_warp(source, size))
+    cfg = for_training(cfg, graph, _anchors(graph, settings, recipe, sizes), recipe.centre_gain)
     model = untrained(cfg, origin, dataset.names, settings.seed)
     description = structs.replace(model.description, class_activation=recipe.class_activation)
     model = replace(model, description=description)
@@ -109,8 +117,7 @@ def _require_trainable_size(width: int, height: int) -> None:
         raise YoloEdgeError(f"--size is limited to {MAX_TRAINING_SIDE} pixels a side in training.")
 
 
-def _anchors(graph: Graph, settings: Settings, recipe: Recipe, dataset: Dataset) -> Anchors:
-    sizes = box_sizes(dataset.split("train"), graph)
+def _anchors(graph: Graph, settings: Settings, recipe: Recipe, sizes: Floats) -> Anchors:
     present = [head.anchors for head in heads_of(graph).values()]
     if (settings.anchors or ("cluster" if recipe.published else "keep")) == "keep":
         return present

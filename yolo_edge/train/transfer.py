@@ -23,14 +23,14 @@ from yolo_edge.darknet.weights import (
 )
 from yolo_edge.loading.checkpoint import Checkpoint, Model
 from yolo_edge.loading.darknet_files import find_cfg, load_darknet
-from yolo_edge.loading.models import load_model
+from yolo_edge.loading.models import load_model, note_effect_on_warp
 from yolo_edge.loading.options import ModelOptions
 from yolo_edge.loading.published import recognise
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.model.resizing import resized
 from yolo_edge.support.arrays import Floats
 from yolo_edge.support.errors import YoloEdgeError
-from yolo_edge.train.adapting import backbone_length, heads_of, with_classes
+from yolo_edge.train.adapting import backbone_length, heads_of, with_classes, with_size
 from yolo_edge.train.graph_start import same_classes
 from yolo_edge.train.settings import Settings
 
@@ -53,7 +53,8 @@ def chosen_architecture(settings: Settings) -> tuple[str, str, DarknetModel | No
 def architecture_for(settings: Settings, source: DarknetModel | None) -> tuple[str, str]:
     """The cfg of the detector to train, and its name."""
     if source and source.description.heads and not settings.arch:
-        return source.cfg, source.origin
+        spec = source.description.input
+        return with_size(source.cfg, source.origin, spec.width, spec.height), source.origin
     origin = settings.arch or (_detector_for(source) if source else DEFAULT_ARCHITECTURE)
     cfg, _ = in_colour(architecture_cfg(origin), origin)
     if not any(section.kind == "yolo" for section in read_sections(cfg, origin)):
@@ -71,6 +72,7 @@ def read_source(path: Path, arch: str | None, size: tuple[int, int] | None = Non
     suffix = path.suffix.lower()
     if suffix == ".safetensors":
         model = Checkpoint.load(path).model
+        note_effect_on_warp(model.description.input, path, ModelOptions(size=size))
         return resized(model, size) if size and isinstance(model, OnnxModel) else model
     if suffix == ".cfg":
         raise YoloEdgeError(f"{path} holds no weights. A cfg goes to --arch.")

@@ -73,9 +73,9 @@ def anchors(path: Path, count: int | None, **options: Any) -> None:
     from yolo_edge.train.transfer import chosen_architecture
 
     settings = Settings("train", str(path), **given_settings(options))
-    cfg, origin, _ = chosen_architecture(settings)
+    cfg, origin, start = chosen_architecture(settings)
     samples = load_dataset(path).split("train")
-    click.echo(comparison(samples, parse_cfg(cfg, origin, settings.size), count))
+    click.echo(comparison(samples, parse_cfg(cfg, origin, settings.size), count, start))
 
 
 @command.command()
