@@ -9,16 +9,17 @@ VIDEO is one of the names below, or a file of your own in the form PATH:CLASS.
 ADL-Rundle-6 is scored on its true labels. All videos are scored on the teacher's boxes, once on
 those over its default threshold and once on those over 0.5, with no box ignored. The gap is from
 the starting weights with an ordinary input of about as many pixels as the student's. They are also
-scored at their own size, and with the student's input, warp included. Other scenes are COCO's
-validation images, with the student's input. The speed-up is the median of nine rounds in turns, on
-the video's own decoded frames.
+scored at their own size, and with the student's input, warp included. The teacher is also scored on
+frames that are moved by three of its pixels, to show how much of its own boxes is chance. Other
+scenes are COCO's validation images, with the student's input. The speed-up is the median of nine
+rounds in turns, on the video's own decoded frames.
 """
 
 import argparse
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -51,6 +52,7 @@ from yolo_edge.train.inputs import without_warp
 # A copied stream may end with frames from a little past its cut.
 SKIPPED_FRAMES = 5
 TIMED_FRAMES = 16
+MOVED_SHARE = 3 / 640
 
 
 @dataclass(frozen=True)
@@ -103,12 +105,19 @@ def true_samples(truth: Path, first: int, frames: Sequence[Frame]) -> list[Sampl
     return [as_sample(boxes[rows[:, 0] == n], f) for n, f in enumerate(frames, first + 1)]
 
 
+def found_when_moved(detector: Detector, frame: Frame) -> Detections:
+    pixels = round(MOVED_SHARE * frame.width)
+    found = detector(np.roll(frame.to_bgr(), pixels, 1), conf=SCORING_CONF)
+    return replace(found, xyxy=found.xyxy - np.array([pixels, 0, pixels, 0], np.float32))
+
+
 def gap_row(name: str, reference: str, aps: Sequence[float], goal: float) -> Row:
-    teacher, own_size, start, same_input, student = aps
+    teacher, own_size, start, same_input, student, moved = aps
     return {
         "Video": name,
         "Scored on": reference,
         "Teacher": f"{teacher:.1f}",
+        "Teacher, moved": f"{moved:.1f}",
         "Start, own size": f"{own_size:.1f}",
         "Start": f"{start:.1f}",
         "Start, student's input": f"{same_input:.1f}",
@@ -122,9 +131,10 @@ def agreement_rows(
 ) -> list[Row]:
     video, rows = video_named(name), []
     found = [detector.detect(frames, conf=SCORING_CONF) for detector in detectors]
+    found.append([found_when_moved(detectors[0], frame) for frame in frames])
 
     def aps(samples: Sequence[Sample]) -> list[float]:
-        pairs = zip(found, detectors, strict=True)
+        pairs = zip(found, [*detectors, detectors[0]], strict=True)
         return [100 * score(own, samples, d.names, [video.label]).ap for own, d in pairs]
 
     def sure(boxes: Detections, conf: float) -> Floats:
@@ -188,7 +198,7 @@ def measure(name: str, weights: Path, more: Sequence[str], folder: Path) -> tupl
         run: Row = {
             "Video": name,
             "Seconds": f"{seconds:.0f}",
-            "Steps": report.steps,
+            "Steps": f"{report.steps} + {report.steps_on_all_frames}",
             "Size": "{}x{}".format(*report.size) + ", warped" * report.warped,
             "Speed-up": speed_up(teacher, student, frames),
             "Verdict": "no good" if report.faults else "good",

@@ -1,6 +1,7 @@
 import logging
 import signal
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from tests.rigs.streams import Process, ffmpeg, wait_until
 from yolo_edge import Detector, YoloEdgeError
 from yolo_edge.cli.main import main
 from yolo_edge.detections.boxes import iou
-from yolo_edge.distill import DistillReport, distill
+from yolo_edge.distill import DistillReport, distill, training
 from yolo_edge.distill.footage import read_shots
+from yolo_edge.evaluation import evaluate
 from yolo_edge.loading.checkpoint import Checkpoint
 from yolo_edge.support.stored import decode
 from yolo_edge.train.settings import RunState
@@ -78,6 +80,54 @@ def test_a_start_that_knows_the_classes_stays_close_to_its_weights(scene, taught
         0
         < np.linalg.norm(after["3.kernel"] - before["3.kernel"])
         < 0.05 * np.linalg.norm(before["3.kernel"])
+    )
+
+
+@pytest.fixture
+def with_time_left(scene, taught, tmp_path, monkeypatch):
+    """Distils from a start that knows the squares, with far more minutes than its frames need."""
+    for name, value in {"VIEWS": 4, "FURTHER_VIEWS": 8, "LEAST_IMAGES": 0}.items():
+        monkeypatch.setattr(training, name, value)
+    return lambda: run(scene, tmp_path, weights=taught.checkpoint, steps=None, minutes=60)
+
+
+def test_time_that_is_left_goes_to_the_held_out_frames(with_time_left, tmp_path):
+    result = with_time_left()
+    report, frames = result.report, tmp_path / "frames"
+    last = tmp_path / "training/last.safetensors"
+    batch = decode(Checkpoint.load(last).state_text, RunState, last).settings.batch
+    assert report.steps == pytest.approx(4 * report.frames / batch, abs=1)
+    assert report.steps_on_all_frames == pytest.approx(
+        8 * len(read_shots(frames)[1]) / batch, abs=1
+    )
+    assert "It then learnt those frames too" in report.summary()
+
+    # The report gives the score of the student that had not seen them.
+    assert evaluate(last, data=frames).scores.ap == pytest.approx(report.after.ap, abs=0.005)
+    with pytest.raises(YoloEdgeError, match=r"No image of .* held out"):
+        evaluate(result.model, data=frames)
+
+
+def test_a_student_that_the_held_out_frames_made_worse_is_not_kept(with_time_left, monkeypatch):
+    def spoilt(self, trained, lessons):
+        worse = deepcopy(trained)
+        worse.model.weights.tensors["3.kernel"][:] = 0
+        return worse
+
+    monkeypatch.setattr(training.Training, "on_all_frames", spoilt)
+    result = with_time_left()
+    assert result.report.steps_on_all_frames == 0
+    assert evaluate(result.model, data=result.folder / "frames").scores.ap50 > 0.9
+
+
+def test_a_run_that_stopped_after_its_training_does_not_train_again(with_time_left, tmp_path):
+    first = with_time_left()
+    weights = Checkpoint.load(first.checkpoint).model.weights.tensors["3.kernel"]
+    (tmp_path / "distill.json").unlink()
+    again = with_time_left()
+    assert again.report.steps_on_all_frames == first.report.steps_on_all_frames > 0
+    assert np.array_equal(
+        Checkpoint.load(again.checkpoint).model.weights.tensors["3.kernel"], weights
     )
 
 

@@ -30,6 +30,7 @@ def test_each_source_holds_out_its_end_behind_a_gap():
     assert min(moments(lessons, "val", "gate")) == 8.5
     assert moments(lessons, "val", "yard") == [17, 18, 19]
     assert sorted(map(len, lessons.cameras)) == [17, 80]
+    assert sorted(map(len, lessons.with_all_frames().cameras)) == [20, 100]
 
 
 def test_an_empty_ending_is_not_all_that_is_held_out():

@@ -28,7 +28,7 @@ def gradients():
     targets = Targets(GRID.boxes[[SURE]], first, first, GRID.boxes[[UNSURE]], first)
 
     def at(logit, teachers_score=0.9):
-        lessons = Lessons(dataset, [[Shot(sample, np.float32([teachers_score]), "gate", 0)]])
+        lessons = Lessons(dataset, [Shot(sample, np.float32([teachers_score]), "gate", 0)])
         settings, image = Settings("train", ""), np.zeros((128, 128, 3), np.uint8)
         with open_hardware() as hardware:
             task = StudentTask(

@@ -43,6 +43,10 @@ class Folder:
     def last_checkpoint(self) -> Path:
         return self.training / LAST_FILE
 
+    @property
+    def training_on_all(self) -> Path:
+        return self.training / "all-frames"
+
 
 def require_usable(output: Path) -> None:
     """Refuses any folder but a new one, an empty one, or that of a stopped distillation."""

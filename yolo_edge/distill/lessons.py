@@ -31,10 +31,25 @@ class Shot:
 
 @dataclass(frozen=True)
 class Lessons:
-    """`dataset` has the splits train and val. `cameras` are train's frames by source and size."""
+    """`dataset` has the splits train and val. `shots` are all frames, also those of neither."""
 
     dataset: Dataset
-    cameras: list[list[Shot]]
+    shots: list[Shot]
+
+    @property
+    def cameras(self) -> list[list[Shot]]:
+        """The frames of train, by source and size."""
+        training = {sample.image for sample in self.dataset.split("train")}
+        cameras: dict[tuple[str, int, int], list[Shot]] = {}
+        for shot in self.shots:
+            if (sample := shot.sample).image in training:
+                cameras.setdefault((shot.source, sample.width, sample.height), []).append(shot)
+        return list(cameras.values())
+
+    def with_all_frames(self) -> "Lessons":
+        """Every frame is in train, so those of val are held out no longer."""
+        splits = self.dataset.splits | {"train": [shot.sample for shot in self.shots]}
+        return replace(self, dataset=replace(self.dataset, splits=splits))
 
     def boxes(self, split: str) -> dict[str, int]:
         """The number of sure boxes of each class."""
@@ -46,31 +61,28 @@ class Lessons:
 def lessons_from(labelled: Dataset, shots: Sequence[Shot], names: tuple[str, ...]) -> Lessons:
     """`shots` have the classes of `labelled`, and the result has `names`."""
     new_ids = {old: names.index(name) for old, name in enumerate(labelled.names) if name in names}
-    shots = [_renumbered(shot, new_ids) for shot in shots]
+    shots = sorted((_renumbered(shot, new_ids) for shot in shots), key=lambda shot: shot.moment)
     _require_objects(shots, labelled)
+    training: list[Sample] = []
     held_out: list[Sample] = []
-    cameras: dict[tuple[str, int, int], list[Shot]] = {}
     for source in dict.fromkeys(shot.source for shot in shots):
         earlier, later = _split_by_time([shot for shot in shots if shot.source == source])
+        training += [shot.sample for shot in earlier]
         held_out += [shot.sample for shot in later]
-        for shot in earlier:
-            cameras.setdefault((source, shot.sample.width, shot.sample.height), []).append(shot)
-    training = [shot.sample for own in cameras.values() for shot in own]
     if any(all(sample.ignored.all() for sample in part) for part in (training, held_out)):
         raise YoloEdgeError(
             "The footage shows its objects too briefly to learn from one stretch of time and be "
             "checked on another. Give it a longer video, or a camera more --minutes."
         )
     dataset = replace(labelled, names=names, splits={"train": training, "val": held_out})
-    return Lessons(dataset, list(cameras.values()))
+    return Lessons(dataset, shots)
 
 
-def _split_by_time(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]]:
+def _split_by_time(ordered: Sequence[Shot]) -> tuple[list[Shot], list[Shot]]:
     """One source's earlier and later frames.
 
     The share is of the frames with objects, since a video may end on an empty scene.
     """
-    ordered = sorted(shots, key=lambda shot: shot.moment)
     counted = [shot for shot in ordered if shot.has_objects] or ordered
     cut = counted[int((1 - HELD_OUT_SHARE) * len(counted))].moment
     earlier = [shot for shot in ordered if shot.moment < cut - GAP_SECONDS]

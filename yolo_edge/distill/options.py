@@ -37,7 +37,7 @@ class DistillOptions(Options):
     )
     minutes: float | None = option(
         kinds.positive("M", 7 * 24 * 60),
-        "The time for the whole command, from collecting to the report.",
+        "The most time for the whole command, from collecting to the report.",
         otherwise=str(DEFAULT_MINUTES),
     )
     steps: int | None = option(

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import structs
 
-from yolo_edge.datasets import Dataset, Sample
+from yolo_edge.datasets import Dataset
 from yolo_edge.datasets.dataset import spread
 from yolo_edge.detections import SCORING_CONF
 from yolo_edge.detector import Detector
@@ -36,7 +36,8 @@ from yolo_edge.distill.report import (
     judged,
 )
 from yolo_edge.distill.speed import seconds_a_frame
-from yolo_edge.distill.student import Start, runnable, train_student
+from yolo_edge.distill.student import Start, runnable
+from yolo_edge.distill.training import Trained, Training
 from yolo_edge.evaluation import Scores, score
 from yolo_edge.export import export
 from yolo_edge.images.files import read_image
@@ -114,14 +115,14 @@ class _Job:
         before = _scores(lessons.dataset, baseline)
         closing = _CLOSING_SECONDS + _CLOSING_FACTOR * (time.monotonic() - began)
         deadline = self._started + self._seconds - closing
-        trained, steps = train_student(
-            self._start, untrained, lessons, folder, deadline=deadline, steps=self._options.steps
-        )
-        after = _scores(lessons.dataset, trained)
-        checkpoint = _save(trained, after, lessons.dataset.split("train"), folder)
+        training = Training(self._start, untrained, folder, deadline, self._options.steps)
+        trained = training.on_earlier_frames(lessons)
+        after = _scores(lessons.dataset, trained.model)
+        further = _if_no_worse(training.on_all_frames(trained, lessons), after, lessons.dataset)
+        checkpoint = _save((further or trained).model, after, lessons.dataset, folder)
         model = _export_quietly(checkpoint, folder)
 
-        spec = trained.description.input
+        spec = untrained.description.input
         size = spec.width, spec.height
         sides = np.sqrt(box_sizes(lessons.dataset.split("train"), size, spec.warp).prod(1))
         classes = _class_reports(lessons, before, after)
@@ -134,7 +135,8 @@ class _Job:
             frames=len(lessons.dataset.split("train")),
             held_out_frames=len(held_out),
             object_side=float(np.median(sides)),
-            steps=steps,
+            steps=trained.steps,
+            steps_on_all_frames=further.steps if further else 0,
             before=agreement_in(before),
             after=agreement_in(after),
             classes=classes,
@@ -199,11 +201,19 @@ def _scores(dataset: Dataset, model: Model) -> Scores:
     return score(found, samples, dataset.names, dataset.names)
 
 
-def _save(model: Model, scores: Scores, samples: Sequence[Sample], folder: Folder) -> Path:
+def _if_no_worse(further: Trained | None, earlier: Scores, dataset: Dataset) -> Trained | None:
+    """A student that has learnt the held-out frames has to do at least as well on them."""
+    if further and agreement_in(_scores(dataset, further.model)).ap < agreement_in(earlier).ap:
+        log.info("That did not help, so the student stays as it was.")
+        return None
+    return further
+
+
+def _save(model: Model, scores: Scores, dataset: Dataset, folder: Folder) -> Path:
     """The checkpoint, with the threshold that suits it and the frames to calibrate it on."""
     conf = scores.best_conf if agreement_in(scores).ap50 >= USEFUL_AP50 else None
     model = replace(model, description=structs.replace(model.description, conf=conf))
-    images = tuple(sample.image for sample in spread(samples, _CALIBRATION_FRAMES))
+    images = tuple(sample.image for sample in spread(dataset.split("train"), _CALIBRATION_FRAMES))
     Checkpoint(model, images).save(path := folder.path / BEST_FILE)
     return path
 

@@ -51,8 +51,9 @@ class Speed(msgspec.Struct, frozen=True):
 
 
 class DistillReport(msgspec.Struct, kw_only=True):
-    """`before` is for the starting weights, and `after` for the export. Unless the start has
-    a warp of its own, it is scored with an ordinary input of about as many pixels as `size`.
+    """`before` is for the starting weights. Unless they have a warp of their own, they are
+    scored with an ordinary input of about as many pixels as `size`. `after` is for the student
+    after its `steps`, and before any `steps_on_all_frames`, which teach it the held-out ones too.
 
     `object_side` is the median size of the objects in the student's input, in pixels. `classes`
     has those that the teacher found, and `unseen` the student's others. A student with `faults`
@@ -69,6 +70,7 @@ class DistillReport(msgspec.Struct, kw_only=True):
     held_out_frames: int
     object_side: float
     steps: int
+    steps_on_all_frames: int = 0
     seconds: float
     before: TeacherAgreement
     after: TeacherAgreement
@@ -82,15 +84,17 @@ class DistillReport(msgspec.Struct, kw_only=True):
         speed, (width, height) = self.speed, self.size
         size = f"{width}x{height}{' with a warp' if self.warped else ''}"
         rows = {"Starting weights": self.before, "Student": self.after}
+        further = f"It then learnt those frames too, in {self.steps_on_all_frames} more steps."
         lines = [
             f"Agreement with {self.teacher} on {self.held_out_frames} later frames, which the "
-            "student did not learn from:",
+            "student had not learnt from:",
             f"{'':18}{'AP':>6}{'AP50':>7}{'Precision':>11}{'Recall':>8}",
             *(
                 f"  {name:16}{100 * row.ap:6.1f}{100 * row.ap50:7.1f}"
                 f"{100 * row.precision:11.1f}{100 * row.recall:8.1f}"
                 for name, row in rows.items()
             ),
+            *([further] if self.steps_on_all_frames else []),
             f"At {size}, the student is {speed.speed_up:.1f} times as fast: "
             f"{speed.student_ms:.1f} ms a frame against {speed.teacher_ms:.1f} ({speed.backend}).",
             *self.caveats,

@@ -1,38 +1,22 @@
-"""The student: where it starts from, and its training."""
+"""The weights that a student starts from."""
 
-import logging
-import time
 from dataclasses import dataclass
 from pathlib import Path
-
-from msgspec import structs
 
 from yolo_edge.darknet.cfg import parse_cfg
 from yolo_edge.darknet.model import DarknetModel
 from yolo_edge.darknet.onnx_writer import write_onnx
-from yolo_edge.distill.folder import Folder
 from yolo_edge.distill.lessons import Lessons
-from yolo_edge.distill.task import StudentTask
-from yolo_edge.loading.checkpoint import BEST_FILE, Checkpoint, Model
+from yolo_edge.loading.checkpoint import BEST_FILE, Model
 from yolo_edge.loading.models import find_model
 from yolo_edge.model.onnx_model import OnnxModel
 from yolo_edge.support.errors import YoloEdgeError
-from yolo_edge.support.stored import decode
 from yolo_edge.support.values import Size
-from yolo_edge.train.cache import ShrunkImages
 from yolo_edge.train.graph_start import require_trainable, same_classes
-from yolo_edge.train.hardware import open_hardware
-from yolo_edge.train.inputs import input_in_words
-from yolo_edge.train.loop import Loop
-from yolo_edge.train.runs import DEFAULT_WEIGHTS, for_hardware
-from yolo_edge.train.settings import RunState, Settings
+from yolo_edge.train.runs import DEFAULT_WEIGHTS
+from yolo_edge.train.settings import Settings
 from yolo_edge.train.starting import is_whole_detector, starting_detector
 from yolo_edge.train.transfer import read_source
-
-log = logging.getLogger(__name__)
-
-# Training gets this long even if the steps before it have used up the time.
-_LEAST_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -84,49 +68,3 @@ class Start:
 
 def runnable(model: Model) -> OnnxModel:
     return write_onnx(model) if isinstance(model, DarknetModel) else model
-
-
-def train_student(
-    start: Start,
-    untrained: Model,
-    lessons: Lessons,
-    folder: Folder,
-    *,
-    deadline: float,
-    steps: int | None,
-) -> tuple[Model, int]:
-    """Trains for `steps`, else until `deadline` by time.monotonic. Gives the model and its steps.
-
-    A stopped training goes on. The model is the last one, and not the one that did best on the
-    held-out frames, so that its score on them is no lucky pick.
-    """
-    spec = untrained.description.input
-    experienced = start.is_experienced(lessons)
-    with open_hardware() as hardware, ShrunkImages(spec) as images:
-        first = Checkpoint(untrained)
-        state = RunState(for_hardware(start.settings(lessons, (spec.width, spec.height)), hardware))
-        if folder.last_checkpoint.exists():
-            first = Checkpoint.load(folder.last_checkpoint)
-            state = decode(first.state_text, RunState, folder.last_checkpoint)
-            log.info("Going on from step %d.", state.step)
-        task = StudentTask(
-            state.settings, lessons, untrained, images, hardware, experienced=experienced
-        )
-        started = time.monotonic()
-        if steps:
-            task.last_for(steps)
-            state.settings = structs.replace(state.settings, minutes=None)
-        elif state.progress < 1:
-            started = _fit_into(max(deadline - started, _LEAST_SECONDS), state)
-        log.info("Training at %s on %s.", input_in_words(untrained), hardware)
-        folder.training.mkdir(exist_ok=True)
-        Loop(task, first, state, hardware, started).run(folder.training)
-    return Checkpoint.load(folder.last_checkpoint).model, state.step
-
-
-def _fit_into(seconds: float, state: RunState) -> float:
-    """Makes the rest of the schedule take `seconds`, and gives the `started` for its `Loop`."""
-    whole = seconds / (1 - state.progress)
-    state.settings = structs.replace(state.settings, minutes=whole / 60)
-    recorded = state.history[-1].seconds if state.history else 0
-    return time.monotonic() + recorded - state.progress * whole

@@ -38,7 +38,7 @@ from yolo_edge.train.trainable import Trainable
 RATE, ADAM_RATE = 0.0015, 0.0005
 # At the full rate, each step takes the weights this share of the way back to where they started.
 PULL = 0.005
-MOSAIC_SHARE, UNCHANGED_SHARE = 0.25, 0.5
+MOSAIC_SHARE, UNCHANGED_SHARE = 0.25, 0.3
 PASTED = 3
 HUE_TURNS = 0.1
 # A box that scores less is not unlearnt. Many such are objects that the teacher missed.

@@ -73,10 +73,19 @@ class Task(Protocol):
 
 
 class Loop:
-    """`started` is when, by time.monotonic, this process began to spend the run's minutes."""
+    """`started` is when, by time.monotonic, this process began to spend the run's minutes.
+
+    A run of set minutes ends sooner if it has trained on `most_images` by then.
+    """
 
     def __init__(
-        self, task: Task, start: Checkpoint, state: RunState, hardware: Hardware, started: float
+        self,
+        task: Task,
+        start: Checkpoint,
+        state: RunState,
+        hardware: Hardware,
+        started: float,
+        most_images: float = math.inf,
     ) -> None:
         self._task, self._state, self._hardware = task, state, hardware
         self._images = start.images
@@ -91,6 +100,7 @@ class Loop:
         self._scaler = torch.GradScaler(enabled=hardware.dtype == torch.float16)
         self._batch = (state.settings.batch or 1) * hardware.processes
         self._steps = math.ceil(task.training_images / self._batch)
+        self._most_steps = most_images / self._batch
         self._validation_seconds = 0.0
         self._curves_drawn = time.monotonic()
 
@@ -158,7 +168,7 @@ class Loop:
         guess = spent / (state.step * self._batch + 500) * self._task.validation_images
         closing = min((self._validation_seconds or guess) + _SECONDS_TO_CLOSE, allowed / 2)
         progress = self._hardware.agree(spent / (allowed - closing))
-        state.progress = min(1, max(state.progress, progress))
+        state.progress = min(1, max(state.progress, progress, state.step / self._most_steps))
 
     def _weight_sum(self) -> Tensor:
         """A last step can spoil the weights after its own loss was still finite."""
