@@ -40,6 +40,18 @@ def test_small_objects_count_for_more_than_large_ones():
     assert zoom_at(0.8, columns) > 2 * zoom_at(0.2, columns)
 
 
+def test_a_parked_car_does_not_take_the_pixels_of_those_that_pass():
+    parked = [(0.8, 0.8, 0.82, 0.83)] * 200
+    warp = focus_for(footage([*crowd(0.2, 0.2), *parked]), PIXELS).warp
+    assert zoom_at(0.2, warp.columns) > 2 * zoom_at(0.81, warp.columns)
+    assert zoom_at(0.2, warp.rows) > 2 * zoom_at(0.81, warp.rows)
+
+
+def test_people_are_expected_beside_the_places_where_they_were_seen():
+    warp = focus_for(footage(crowd(0.75, 0.3, 0.04, 0.2)), PIXELS).warp
+    assert zoom_at(0.4, warp.columns) > 0.8 > 0.6 > zoom_at(0.9, warp.rows)
+
+
 def test_tall_objects_get_a_wider_input():
     cars, people = (focus_for(footage(crowd(0.5, 0.5, 0.03, h)), PIXELS) for h in (0.04, 0.15))
     assert people.shape > 1.3 * cars.shape

@@ -24,6 +24,11 @@ _MOST_ASPECT = 8
 _EASY_SIDE, _LEAST_SIDE = 96, 8
 # As a share of the picture's longer side. Later objects are near these ones, not just on them.
 _SPREAD = 0.07
+# In an object's own heights. It can walk sideways and stay as small, so that few objects say much
+# about the rows that need pixels and little about the columns.
+_SIDEWAYS_SPREAD = 2.5
+# Boxes whose edges fall in the same cells of a grid this fine are one object that stands still.
+_STILL_CELLS = 48
 # Against an even resize. The floor is for the objects that a few minutes did not show.
 _LEAST_ZOOM, _MOST_ZOOM = 0.35, 2.4
 # A warp that enlarges the objects by less than this is not worth having.
@@ -54,14 +59,15 @@ def focus_for(samples: Sequence[Sample], pixels: int) -> Focus | None:
     boxes = np.concatenate([s.boxes[~s.ignored] / ((s.width, s.height) * 2) for s in samples])
     extents = np.maximum(boxes[:, 2:] - boxes[:, :2], 1 / _CELLS)
     sides = np.sqrt(extents.prod(1) * pixels)
-    needs = (_EASY_SIDE / np.maximum(sides, _LEAST_SIDE)) ** 2
-    spreads = _SPREAD * max(1, 1 / aspect), _SPREAD * max(1, aspect)
-    zooms = [_zooms(boxes[:, axis::2], needs, spreads[axis]) for axis in (0, 1)]
-    warp = Warp(aspect, *map(_edges, zooms))
+    needs = _weights(boxes) * (_EASY_SIDE / np.maximum(sides, _LEAST_SIDE)) ** 2
 
     def typical(values: Doubles) -> float:
         return float(np.exp(np.average(np.log(values), weights=needs)))
 
+    sideways = _SIDEWAYS_SPREAD * typical(extents[:, 1]) / aspect
+    spreads = max(_SPREAD * max(1, 1 / aspect), sideways), _SPREAD * max(1, aspect)
+    zooms = [_zooms(boxes[:, axis::2], needs, spreads[axis]) for axis in (0, 1)]
+    warp = Warp(aspect, *map(_edges, zooms))
     middles = ((boxes[:, :2] + boxes[:, 2:]) / 2 * _CELLS).astype(int).clip(0, _CELLS - 1)
     across, down = (typical(zooms[axis][middles[:, axis]]) for axis in (0, 1))
     one_shape = all(warp.suits(sample.width, sample.height) for sample in samples)
@@ -70,6 +76,14 @@ def focus_for(samples: Sequence[Sample], pixels: int) -> Focus | None:
     tallness = typical(extents[:, 1] / extents[:, 0]) / aspect
     # The input's shape undoes half of the warp's distortion of the objects. Training does the rest.
     return Focus(warp, aspect * math.sqrt(down / across) * max(tallness, 1) ** _SQUARING)
+
+
+def _weights(boxes: Doubles) -> Doubles:
+    """With a mean of 1. A parked car counts once, since it is easy to learn at any size."""
+    cells = (boxes * _STILL_CELLS).astype(int)
+    _, places, repeats = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+    weights: Doubles = len(boxes) / len(repeats) / repeats[places.ravel()]
+    return weights
 
 
 def _zooms(spans: Doubles, needs: Doubles, spread: float) -> Doubles:
