@@ -52,6 +52,11 @@ def test_people_are_expected_beside_the_places_where_they_were_seen():
     assert zoom_at(0.4, warp.columns) > 0.8 > 0.6 > zoom_at(0.9, warp.rows)
 
 
+def test_cars_are_expected_to_keep_to_their_lane():
+    cars, people = (focus_for(footage(crowd(0.75, 0.3, w, 0.1)), PIXELS) for w in (0.07, 0.02))
+    assert zoom_at(0.2, cars.warp.columns) < 0.7 < zoom_at(0.2, people.warp.columns)
+
+
 def test_tall_objects_get_a_wider_input():
     cars, people = (focus_for(footage(crowd(0.5, 0.5, 0.03, h)), PIXELS) for h in (0.04, 0.15))
     assert people.shape > 1.3 * cars.shape

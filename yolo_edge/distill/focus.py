@@ -24,15 +24,16 @@ _MOST_ASPECT = 8
 _EASY_SIDE, _LEAST_SIDE = 96, 8
 # As a share of the picture's longer side. Later objects are near these ones, not just on them.
 _SPREAD = 0.07
-# In an object's own heights. It can walk sideways and stay as small, so that few objects say much
-# about the rows that need pixels and little about the columns.
+# In an object's own heights, times its tallness. A car keeps to its lane, but a person can walk
+# sideways and stay as small, so a few people say much about the rows that need pixels and little
+# about the columns.
 _SIDEWAYS_SPREAD = 2.5
 # Boxes whose edges fall in the same cells of a grid this fine are one object that stands still.
 _STILL_CELLS = 48
 # Against an even resize. The floor is for the objects that a few minutes did not show.
 _LEAST_ZOOM, _MOST_ZOOM = 0.35, 2.4
 # A warp that enlarges the objects by less than this is not worth having.
-_LEAST_GAIN = 1.15
+_LEAST_GAIN = 1.05
 # People hide each other side by side, so tall boxes are widened by this power of their tallness.
 _SQUARING = 0.45
 
@@ -64,7 +65,8 @@ def focus_for(samples: Sequence[Sample], pixels: int) -> Focus | None:
     def typical(values: Doubles) -> float:
         return float(np.exp(np.average(np.log(values), weights=needs)))
 
-    sideways = _SIDEWAYS_SPREAD * typical(extents[:, 1]) / aspect
+    tallness = max(typical(extents[:, 1] / extents[:, 0]) / aspect, 1)
+    sideways = _SIDEWAYS_SPREAD * tallness * typical(extents[:, 1]) / aspect
     spreads = max(_SPREAD * max(1, 1 / aspect), sideways), _SPREAD * max(1, aspect)
     zooms = [_zooms(boxes[:, axis::2], needs, spreads[axis]) for axis in (0, 1)]
     warp = Warp(aspect, *map(_edges, zooms))
@@ -73,9 +75,8 @@ def focus_for(samples: Sequence[Sample], pixels: int) -> Focus | None:
     one_shape = all(warp.suits(sample.width, sample.height) for sample in samples)
     if not one_shape or math.sqrt(across * down) < _LEAST_GAIN:
         return None
-    tallness = typical(extents[:, 1] / extents[:, 0]) / aspect
     # The input's shape undoes half of the warp's distortion of the objects. Training does the rest.
-    return Focus(warp, aspect * math.sqrt(down / across) * max(tallness, 1) ** _SQUARING)
+    return Focus(warp, aspect * math.sqrt(down / across) * tallness**_SQUARING)
 
 
 def _weights(boxes: Doubles) -> Doubles:
