@@ -50,7 +50,7 @@ def test_a_backend_that_computes_wrongly_is_caught(monkeypatch):
     assert found.status == "problem" and "[[80.0, 300.0, 160.0, 360.0]]" in found.summary
 
 
-def swapped_colours(frame, size):
+def swapped_colours(frame, size, _mesh):
     return cv2.resize(frame.planes[0], size)[..., ::-1]
 
 

@@ -57,11 +57,10 @@ def compare(models: Sequence[Path], plan: BenchPlan) -> BenchReport:
         require_within("--frame-size", max(plan.frame_size), "pixels along a side", MAX_INPUT_SIDE)
     paths = [find_model(model) for model in models] or [find_model(None)]
     dataset = load_dataset(plan.data) if plan.data else None
-    frame_size = plan.frame_size or _usual_frame_size(paths, plan.overrides)
     results, failures = [], {}
     with TemporaryDirectory() as folder:
         frames = Path(folder) / "frames.npy"
-        frame_set = _save_frames(frames, frame_size, plan, dataset)
+        frame_set = _save_frames(frames, paths, plan, dataset)
         for path in paths:
             log.info("Timing %s", path)
             job = Job(path, frames, plan.settings, plan.backend, plan.overrides, plan.root)
@@ -89,24 +88,29 @@ def _idle_watts(root: Path) -> float | None:
     return meter.watts
 
 
-def _usual_frame_size(models: Sequence[Path], overrides: ModelOptions) -> Size:
-    """Full HD, or the shape of the first warped model's camera with as long a side."""
+def _camera_size(models: Sequence[Path], overrides: ModelOptions) -> Size | None:
+    """The shape of the first warped model's camera, with as long a side as Full HD has."""
     for model in models:
         with suppress(YoloEdgeError):  # It fails again when it is timed, and is reported then.
             if warp := in_child(partial(warp_of, model, overrides), quiet=True):
                 long = max(_FULL_HD)
                 short = max(round(long * min(warp.aspect, 1 / warp.aspect)), 1)
                 return (long, short) if warp.aspect > 1 else (short, long)
-    return _FULL_HD
+    return None
 
 
-def _save_frames(path: Path, size: Size, plan: BenchPlan, dataset: Dataset | None) -> FrameSet:
+def _save_frames(
+    path: Path, models: Sequence[Path], plan: BenchPlan, dataset: Dataset | None
+) -> FrameSet:
     source: Path | list[Path] | None = plan.source
     if dataset:
         # This also reports damaged images.
         samples = usable_samples(dataset, dataset.scoring_split())
         source = source or [sample.image for sample in samples]
-    frames = load_frames(source, size)
+    # This comes first, so that a bad source is refused before any model is loaded.
+    frames = load_frames(source, size := plan.frame_size or _FULL_HD)
+    if not plan.frame_size and (own := _camera_size(models, plan.overrides)) and own != size:
+        frames = load_frames(source, size := own)
     np.save(path, frames)
     origin = plan.source or plan.data
     return FrameSet(str(origin) if origin else None, len(frames), *size)
