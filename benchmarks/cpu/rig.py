@@ -20,7 +20,7 @@ from benchmarks.cpu.peers import (
 )
 from benchmarks.cpu.timing import Contender, in_turns
 from yolo_edge import Detector
-from yolo_edge.bench.footage import load_frames
+from yolo_edge.bench.footage import open_footage, scaled
 
 FULL_HD = (1920, 1080)
 YOLO_EDGE = (sys.executable, "-m", "yolo_edge")
@@ -45,7 +45,7 @@ class Effort:
 def frames() -> np.ndarray:
     """Eight from a fixed camera and eight from COCO, as 1080p."""
     return np.concatenate(
-        [load_frames(source, FULL_HD)[::2] for source in (VIDEO, COCO / "val2017")]
+        [scaled(open_footage(source), FULL_HD)[::2] for source in (VIDEO, COCO / "val2017")]
     )
 
 

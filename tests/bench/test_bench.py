@@ -18,7 +18,7 @@ from tests.rigs.networks import cfg, conv, head, random_model
 from tests.rigs.warping import random_warp, with_warp
 from yolo_edge import Detector
 from yolo_edge.bench.compare import BenchPlan, compare
-from yolo_edge.bench.footage import load_frames
+from yolo_edge.bench.footage import open_footage, scaled
 from yolo_edge.bench.plot import plot
 from yolo_edge.bench.report import BenchSettings
 from yolo_edge.bench.table import markdown, render
@@ -148,7 +148,7 @@ def test_a_warped_model_is_timed_on_frames_of_its_cameras_shape(small, tmp_path,
 
 
 def test_the_built_in_photographs_give_a_real_model_work():
-    frames = load_frames(None, (1920, 1080))
+    frames = scaled(open_footage(None), (1920, 1080))
     assert len({frame[::50, ::50].tobytes() for frame in frames}) == len(frames) == 16
     with Detector(data("models/yolo-fastest-1.1.weights"), backend="cpu") as detector:
         assert "person" in {detector.names[index] for index in detector(frames[0]).class_id}
@@ -157,9 +157,9 @@ def test_the_built_in_photographs_give_a_real_model_work():
 def test_a_video_a_folder_and_an_image_are_scaled_to_the_frame_size(tmp_path):
     for level in range(40):
         cv2.imwrite(str(tmp_path / f"{level:02}.png"), np.full((8, 8, 3), level, np.uint8))
-    assert load_frames(data("video/people.mp4"), (64, 36)).shape == (16, 36, 64, 3)
-    assert load_frames(tmp_path / "07.png", (64, 36)).shape == (1, 36, 64, 3)
-    assert load_frames(tmp_path, (64, 36))[[0, 8, -1], 0, 0, 0].tolist() == [0, 20, 37]
+    assert scaled(open_footage(data("video/people.mp4")), (64, 36)).shape == (16, 36, 64, 3)
+    assert scaled(open_footage(tmp_path / "07.png"), (64, 36)).shape == (1, 36, 64, 3)
+    assert scaled(open_footage(tmp_path), (64, 36))[[0, 8, -1], 0, 0, 0].tolist() == [0, 20, 37]
 
 
 @pytest.mark.parametrize(

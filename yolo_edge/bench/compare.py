@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from yolo_edge.bench.child import TICK_SECONDS, in_child
-from yolo_edge.bench.footage import load_frames
+from yolo_edge.bench.footage import open_footage, scaled
 from yolo_edge.bench.machine import find_hardware, gpu_memory_mb
 from yolo_edge.bench.meter import Meter
 from yolo_edge.bench.report import BenchReport, BenchResult, BenchSettings, FrameSet, Throughput
@@ -88,15 +88,15 @@ def _idle_watts(root: Path) -> float | None:
     return meter.watts
 
 
-def _camera_size(models: Sequence[Path], overrides: ModelOptions) -> Size | None:
-    """The shape of the first warped model's camera, with as long a side as Full HD has."""
+def _usual_frame_size(models: Sequence[Path], overrides: ModelOptions) -> Size:
+    """Full HD, or the shape of the first warped model's camera with as long a side."""
     for model in models:
         with suppress(YoloEdgeError):  # It fails again when it is timed, and is reported then.
             if warp := in_child(partial(warp_of, model, overrides), quiet=True):
                 long = max(_FULL_HD)
                 short = max(round(long * min(warp.aspect, 1 / warp.aspect)), 1)
                 return (long, short) if warp.aspect > 1 else (short, long)
-    return None
+    return _FULL_HD
 
 
 def _save_frames(
@@ -108,9 +108,9 @@ def _save_frames(
         samples = usable_samples(dataset, dataset.scoring_split())
         source = source or [sample.image for sample in samples]
     # This comes first, so that a bad source is refused before any model is loaded.
-    frames = load_frames(source, size := plan.frame_size or _FULL_HD)
-    if not plan.frame_size and (own := _camera_size(models, plan.overrides)) and own != size:
-        frames = load_frames(source, size := own)
+    footage = open_footage(source)
+    size = plan.frame_size or _usual_frame_size(models, plan.overrides)
+    frames = scaled(footage, size)
     np.save(path, frames)
     origin = plan.source or plan.data
     return FrameSet(str(origin) if origin else None, len(frames), *size)

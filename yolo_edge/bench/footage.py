@@ -1,6 +1,7 @@
 """The frames that are timed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +17,25 @@ from yolo_edge.support.errors import YoloEdgeError
 MOST_FRAMES = 16
 
 
-def load_frames(source: Path | Sequence[Path] | None, size: tuple[int, int]) -> Pixels:
-    """BGR frames of (width, height), evenly spread over a video or images.
+def open_footage(source: Path | Sequence[Path] | None) -> Iterator[Frame]:
+    """Frames evenly spread over a video or images. A source that has none is refused at once.
 
     With no source, they pan across the photographs that come with the package.
     """
-    if not (frames := [frame.to_bgr(size) for frame in _read(source)]):
+    frames = _read(source)
+    if (first := next(frames, None)) is None:
         raise YoloEdgeError(
             f"{source} holds no images. Pass a video, an image or a folder of them."
         )
-    return np.stack(frames)
+    return chain([first], frames)
 
 
-def _read(source: Path | Sequence[Path] | None) -> Iterable[Frame]:
+def scaled(frames: Iterable[Frame], size: tuple[int, int]) -> Pixels:
+    """BGR frames of (width, height)."""
+    return np.stack([frame.to_bgr(size) for frame in frames])
+
+
+def _read(source: Path | Sequence[Path] | None) -> Iterator[Frame]:
     if source is None:
         sample = read_image(SAMPLE_PHOTOGRAPH)
         return (Frame((sample[:, step : step - MOST_FRAMES],)) for step in range(MOST_FRAMES))
